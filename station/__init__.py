@@ -1,0 +1,1 @@
+"""An acoustic field station for frogs and toads."""

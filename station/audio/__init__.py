@@ -1,0 +1,1 @@
+"""Samples in: microphones, files and resampling."""

@@ -1,0 +1,1 @@
+"""Every station's records in one place."""

@@ -1,0 +1,1 @@
+"""The service that listens for a season."""

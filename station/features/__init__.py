@@ -1,0 +1,1 @@
+"""What is measured in each 10 ms frame."""

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import missing
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real recordings: europe/, north-america/ and formats/."""
+    folder = Path(os.environ.get("ANURAN_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not (folder / "europe" / "recordings.csv").exists():
+        missing(f"no recordings in {folder}; set ANURAN_TEST_DATA")
+    return folder
