@@ -1,0 +1,87 @@
+"""`clock` records, and the true times that they give to records made on a wrong clock."""
+
+import math
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from itertools import pairwise
+from pathlib import Path
+
+from station.detect.records import Record, format_time
+
+Span = tuple[float, float, float]
+
+# A step of less than this share of the time since the last clock record is a crystal's drift.
+_DRIFT = 200e-6
+_TOLERANCE_SECONDS = 0.1
+
+
+def boot_id() -> str:
+    """Eight hexadecimal digits that change when the machine restarts."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+
+
+def monotonic() -> float:
+    """Seconds since boot, time asleep included."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def clock_record(boot: str, mono: float, offset: float, clock_set: bool, step: float = 0.0) -> Record:
+    """Says that from `mono` on, the clock reads monotonic time plus `offset`, in seconds since 1970."""
+    return {
+        "type": "clock",
+        "time": format_time(datetime.fromtimestamp(mono + offset, UTC)),
+        "boot": boot,
+        "mono": round(mono, 3),
+        "clock_set": clock_set,
+        "offset": round(offset, 3),
+        "step": round(step, 3),
+    }
+
+
+class Corrections:
+    """The true times that one station's clock records imply, in whatever order they came."""
+
+    def __init__(self, clocks: Iterable[Record]) -> None:
+        boots = defaultdict(list)
+        for clock in sorted(clocks, key=lambda clock: (clock["mono"], bool(clock.get("clock_set")))):
+            boots[clock["boot"]].append(clock)
+        self._spans = {boot: _spans(records) for boot, records in boots.items()}
+
+    def spans(self, boot: str) -> list[Span]:
+        """(from, to, offset), in order: a record with from <= mono < to was truly made at mono + offset."""
+        return self._spans.get(boot, [])
+
+    def apply(self, record: Record) -> Record:
+        """The record with its true `time` and the stamped one as `recorded_time`, or itself if it needs no change."""
+        spans = self.spans(record.get("boot", ""))
+        if not spans or "mono" not in record or not record.get("time") or record["type"] == "clock":
+            return record
+        index = bisect_right(spans, record["mono"], key=lambda span: span[1])
+        was_set = record.get("clock_set")
+        if index == len(spans) and was_set:
+            return record
+        true = record["mono"] + spans[min(index, len(spans) - 1)][2]
+        if was_set and abs(true - datetime.fromisoformat(record["time"]).timestamp()) < _TOLERANCE_SECONDS:
+            return record
+        corrected = format_time(datetime.fromtimestamp(round(true, 3), UTC))
+        return record | {"time": corrected, "recorded_time": record["time"], "clock_set": True}
+
+
+def _spans(clocks: list[Record]) -> list[Span]:
+    """Walk back from the newest reading of a set clock, which is the one to believe."""
+    clocks = [clock for clock in clocks if clock.get("clock_set")]
+    if not clocks:
+        return []
+    spans = []
+    offset = clocks[-1]["offset"]
+    for later, earlier in pairwise(reversed(clocks)):
+        step = later["offset"] - earlier["offset"]
+        if abs(step) <= _DRIFT * (later["mono"] - earlier["mono"]):
+            # Drift builds up after a reading, so it says nothing against that reading or those before it.
+            offset -= step
+        spans.append((earlier["mono"], later["mono"], offset))
+    spans.append((-math.inf, clocks[0]["mono"], offset))
+    return spans[::-1]

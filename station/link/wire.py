@@ -1,0 +1,127 @@
+"""Messages as bytes: records in JSON or the compact encoding, status, health and the centre's `stored`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Annotated, Literal, Self
+
+import cbor2
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import from_json
+
+from station.detect.records import Record
+from station.link import packed, schema, topics
+from station.link.packed import Layout, UnknownLayout
+
+__all__ = ["Layout", "Malformed", "Stored", "UnknownLayout", "decode", "decode_notice", "encode", "layout", "to_json"]
+
+Encoding = Literal["json", "compact"]
+
+MAX_BYTES = 65_536
+MAX_RANGES = 1000
+
+
+class Malformed(ValueError):
+    """A message that breaks the protocol."""
+
+
+_dump = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=float).encode
+
+
+def to_json(message: Record) -> bytes:
+    """Strict JSON: NaN becomes null, and a byte of a file name that is not text becomes a question mark."""
+    try:
+        text = _dump(message)
+    except ValueError:
+        text = _dump(json.loads(json.dumps(message, default=float), parse_constant=lambda _: None))
+    return text.encode(errors="replace")
+
+
+def encode(record: Record, encoding: Encoding = "json") -> tuple[str, bytes]:
+    """The topic and payload for a record that has its `station`, `journal` and `seq`."""
+    if encoding == "json":
+        return topics.topic(record["station"], record["type"]), to_json(record)
+    topic = topics.topic(record["station"], topics.COMPACT)
+    if "source" not in record:
+        with suppress(ValueError, KeyError, TypeError):
+            return topic, packed.pack(record)
+    return topic, cbor2.dumps({name: value for name, value in record.items() if name != "station"}, canonical=True)
+
+
+def layout(deployment: Record) -> tuple[int, Layout]:
+    """The entry for `decode`'s `layouts` that a deployment record gives."""
+    return packed.make_layout(deployment.get("model") or "", deployment["labels"])
+
+
+def decode(topic: str, payload: bytes, layouts: Mapping[int, Layout] | None = None) -> Record:
+    """The checked record in a message of either encoding. Its station is the topic's, whatever the payload says."""
+    with _checking(payload):
+        station, kind = topics.parse(topic)
+        if kind != topics.COMPACT:
+            record = from_json(payload, allow_inf_nan=False)
+        elif payload[0] & 0x80:
+            # CBOR can hold much that JSON cannot, such as dates and cycles, and a record holds none of it.
+            record = from_json(json.dumps(cbor2.loads(payload)), allow_inf_nan=False)
+        else:
+            record = packed.unpack(payload, layouts or {})
+        if not isinstance(record, dict):
+            raise ValueError("a record must be an object")
+        if kind == topics.COMPACT:
+            kind = record["type"]
+        if record["type"] != kind or kind in topics.NOT_RECORDS:
+            raise ValueError("the record's type does not belong on this topic")
+        schema.RECORDS.get(kind, schema.ANY_RECORD).validate_python(record)
+        if missing := {"clock": {"boot", "mono"}, "replay": {"source", "replay"}}.get(kind, set()) - record.keys():
+            raise KeyError(min(missing))
+        record["station"] = station
+        return record
+
+
+def decode_notice(topic: str, payload: bytes) -> Record:
+    """The checked object in a status or health message."""
+    with _checking(payload):
+        station, kind = topics.parse(topic)
+        notice = from_json(payload, allow_inf_nan=False)
+        schema.NOTICES[kind].validate_python(notice)
+        return notice | {"station": station}
+
+
+class Stored(BaseModel):
+    """What the centre holds of one journal. Ranges include both ends."""
+
+    model_config = ConfigDict(frozen=True)
+
+    journal: schema.Id
+    through: schema.Total
+    missing: Annotated[list[tuple[schema.Seq, schema.Seq]], Field(max_length=MAX_RANGES)] = []
+    last: schema.Total | None = None
+    last_time: schema.Time | None = None
+
+    @model_validator(mode="after")
+    def _ranges_run_forwards(self) -> Self:
+        if any(first > last for first, last in self.missing):
+            raise ValueError("a missing range ends before it starts")
+        return self
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode()
+
+    @classmethod
+    def decode(cls, payload: bytes) -> Self:
+        with _checking(payload):
+            return cls.model_validate_json(payload, strict=True)
+
+
+@contextmanager
+def _checking(payload: bytes) -> Iterator[None]:
+    if not 0 < len(payload) <= MAX_BYTES:
+        raise Malformed(f"the message has {len(payload)} bytes, and must have 1 to {MAX_BYTES}")
+    try:
+        yield
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        raise Malformed(f"{'.'.join(map(str, fault['loc']))[:80] or 'message'}: {fault['msg']}") from None
+    except KeyError as error:
+        raise Malformed(f"{error} is missing") from None
+    except (ValueError, TypeError, RecursionError, cbor2.CBORError) as error:
+        raise Malformed(str(error)[:200]) from None
