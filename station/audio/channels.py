@@ -25,7 +25,7 @@ class Mixer:
         """Mono samples for `frames` of shape (samples, channels)."""
         self._observe(frames)
         if not self._live.any():
-            return frames.mean(axis=1)
+            return frames.mean(axis=1, dtype=np.float32)
         weights = self._signs * self._live / np.float32(self._live.sum())
         mono = frames @ weights
         if self._weights is not None and not np.array_equal(weights, self._weights):

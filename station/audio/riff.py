@@ -1,0 +1,102 @@
+"""The chunks of a WAV file: where its samples really lie, and what its recorder wrote beside them."""
+
+import re
+import struct
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+TEXT_CHUNKS = {b"fmt ", b"ds64", b"bext", b"guan", b"LIST"}
+MAX_CHUNK_BYTES = 1 << 20
+MAX_CHUNKS = 1000
+CHUNK_NAME = re.compile(rb"[A-Za-z_][\w <>-]{3}")
+
+# libsndfile's names, by format tag and bytes a sample.
+SUBTYPES = {
+    (1, 1): "PCM_U8",
+    (1, 2): "PCM_16",
+    (1, 3): "PCM_24",
+    (1, 4): "PCM_32",
+    (3, 4): "FLOAT",
+    (3, 8): "DOUBLE",
+    (6, 1): "ALAW",
+    (7, 1): "ULAW",
+}
+EXTENSIBLE = 0xFFFE
+
+
+@dataclass
+class Wave:
+    """`chunks` holds the small ones by name, an INFO list's entries among them.
+
+    `unfinished` means that the header's sizes are wrong, and that the samples run to the end of the file.
+    """
+
+    chunks: dict[bytes, bytes] = field(default_factory=dict)
+    data_start: int = 0
+    unfinished: bool = False
+
+    def encoding(self) -> tuple[int, int, str, int] | None:
+        """Rate, channels, libsndfile's subtype and bytes a frame, where the samples can be read without a header."""
+        fmt = self.chunks.get(b"fmt ", b"").ljust(26, b"\0")
+        tag, channels, rate, _, frame_bytes = struct.unpack_from("<HHIIH", fmt)
+        if tag == EXTENSIBLE:
+            (tag,) = struct.unpack_from("<H", fmt, 24)
+        subtype = SUBTYPES.get((tag, frame_bytes // channels)) if channels and 0 < rate < 2**31 else None
+        return (rate, channels, subtype, frame_bytes) if subtype else None
+
+
+def read_wave(stream: BinaryIO, size: int) -> Wave:
+    """Walk the chunks of a file of `size` bytes. Any other kind of file gives an empty `Wave`."""
+    wave = Wave()
+    stream.seek(0)
+    head = stream.read(12)
+    if head[:4] not in (b"RIFF", b"RF64") or head[8:] != b"WAVE":
+        return wave
+    offset = 12
+    for _ in range(MAX_CHUNKS):
+        if offset + 8 > size:
+            break
+        stream.seek(offset)
+        name, length = struct.unpack("<4sI", stream.read(8))
+        if name == b"data" and not wave.data_start:
+            if length == 0xFFFFFFFF and b"ds64" in wave.chunks:
+                length = int.from_bytes(wave.chunks[b"ds64"][8:16], "little")
+            wave.data_start = offset + 8
+            end = wave.data_start + length
+            wave.unfinished = end > size or _samples_follow(stream, end, length, size)
+            if wave.unfinished:
+                break
+        elif name in TEXT_CHUNKS and length <= MAX_CHUNK_BYTES:
+            body = stream.read(length)
+            wave.chunks |= _info_entries(body) if name == b"LIST" else {name: body}
+        offset += 8 + length
+        if length % 2:
+            # Not every writer pads a chunk of odd length, as it should.
+            stream.seek(offset)
+            offset += not CHUNK_NAME.match(stream.read(4))
+    return wave
+
+
+def _samples_follow(stream: BinaryIO, end: int, declared: int, size: int) -> bool:
+    """Whether what lies past the declared end of the samples is more of them, not a chunk, a tag or padding."""
+    stream.seek(end)
+    after = stream.read(4096)
+    if len(after) < 10 or after.startswith((b"ID3\x02", b"ID3\x03", b"ID3\x04", b"RIFF")):
+        return False
+    if after.startswith(b"TAG") and len(after) == 128:
+        return False
+    for pad in range(declared % 2 + 1):
+        name, length = struct.unpack_from("<4sI", after, pad)
+        if name in TEXT_CHUNKS or (CHUNK_NAME.match(name) and end + 8 + length <= size):
+            return False
+    return declared == 0 or any(after)
+
+
+def _info_entries(body: bytes) -> dict[bytes, bytes]:
+    entries = {}
+    offset = 4 if body.startswith(b"INFO") else len(body)
+    while offset + 8 <= len(body):
+        name, length = struct.unpack_from("<4sI", body, offset)
+        entries[name] = body[offset + 8 : offset + 8 + length]
+        offset += 8 + length + length % 2
+    return entries
