@@ -46,9 +46,11 @@ class Corrections:
 
     def __init__(self, clocks: Iterable[Record]) -> None:
         boots = defaultdict(list)
-        for clock in sorted(clocks, key=lambda clock: (clock["mono"], bool(clock.get("clock_set")))):
-            boots[clock["boot"]].append(clock)
+        for clock in sorted(clocks, key=lambda clock: clock["mono"]):
+            if clock.get("clock_set"):
+                boots[clock["boot"]].append(clock)
         self._spans = {boot: _spans(records) for boot, records in boots.items()}
+        self._newest_offset = {boot: records[-1]["offset"] for boot, records in boots.items()}
 
     def spans(self, boot: str) -> list[Span]:
         """(from, to, offset), in order: a record with from <= mono < to was truly made at mono + offset."""
@@ -63,7 +65,7 @@ class Corrections:
         was_set = record.get("clock_set")
         if index == len(spans) and was_set:
             return record
-        true = record["mono"] + spans[min(index, len(spans) - 1)][2]
+        true = record["mono"] + (spans[index][2] if index < len(spans) else self._newest_offset[record["boot"]])
         if was_set and abs(true - datetime.fromisoformat(record["time"]).timestamp()) < _TOLERANCE_SECONDS:
             return record
         corrected = format_time(datetime.fromtimestamp(round(true, 3), UTC))
@@ -72,9 +74,6 @@ class Corrections:
 
 def _spans(clocks: list[Record]) -> list[Span]:
     """Walk back from the newest reading of a set clock, which is the one to believe."""
-    clocks = [clock for clock in clocks if clock.get("clock_set")]
-    if not clocks:
-        return []
     spans = []
     offset = clocks[-1]["offset"]
     for later, earlier in pairwise(reversed(clocks)):
