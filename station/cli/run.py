@@ -1,0 +1,43 @@
+import gc
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from station.cli.link_options import link_options
+
+config_option = click.option(
+    "--config", "path", type=Path, metavar="FILE", envvar="ANURAN_CONFIG", help="The station's settings, in TOML."
+)
+device_option = click.option("--device", metavar="NAME", help="The microphone: any part of its name.")
+
+
+@click.command()
+@config_option
+@device_option
+@click.option("--block-ms", type=int, metavar="N", help="Wake every N ms; 500 saves power.  [default: 10]")
+@click.option("--model", metavar="DIR", help="A model bundle.  [default: the one that comes with the station]")
+@click.option("--duration", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop after this long.")
+@link_options
+def command(
+    path: Path | None,
+    device: str | None,
+    block_ms: int | None,
+    model: str | None,
+    duration: float | None,
+    link: dict[str, Any],
+) -> None:
+    """Listen to the microphone, and publish calls and clip votes.
+
+    Without a broker, records go to standard output. Options override ANURAN_* variables, which override the file.
+    """
+    gc.disable()  # Loading makes no garbage worth the search. `serve` turns it on again.
+    from station.daemon.config import load_config
+
+    options = {"audio": {"device": device, "block_ms": block_ms}, "detect": {"model_dir": model}, "link": link}
+    config = load_config(path, options)
+
+    from station.daemon.process import serve
+
+    serve(config, duration or math.inf)

@@ -1,0 +1,207 @@
+"""The station's settings: a TOML file, then ANURAN_* environment variables, then options."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from datetime import UTC, tzinfo
+from pathlib import Path
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from station.audio.capture import stable_name
+from station.daemon.clock import TIMESYNCD_MARK
+from station.daemon.schedule import Hours, Schedule, parse_hours, solar_zone
+from station.errors import StationError
+from station.link.settings import LinkSettings, UserPath
+
+Setting = tuple[str, str, Any, str]  # table, key, value, and where it was given
+
+
+def _as_list(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _as_hours(value: Any) -> Any:
+    items = _as_list(value)
+    return [parse_hours(str(item)) for item in items] if isinstance(items, list) else items
+
+
+def _check_device(name: str) -> str:
+    if name and (name.isdigit() or not stable_name(name)):
+        raise ValueError("a card's number can change at any boot. Give a part of its name, from `station doctor`")
+    return name
+
+
+def _check_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        known = {zone.casefold(): zone for zone in available_timezones()}
+        if spelled := known.get(name.casefold().replace(" ", "_")):
+            return spelled
+        raise ValueError(f'"{name}" is not the name of a time zone, as "Europe/Madrid" is') from None
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, str_strip_whitespace=True, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+class Audio(Table):
+    device: Annotated[str, AfterValidator(_check_device)] | None = None
+    block_ms: int = Field(default=10, ge=10, le=1000)
+    rate: int | None = Field(default=None, ge=8000, le=384_000)
+    channel: int | None = Field(default=None, ge=1, le=64)
+
+
+class Site(Table):
+    latitude: float | None = Field(default=None, ge=-90, le=90)
+    longitude: float | None = Field(default=None, ge=-180, le=180)
+    timezone: Annotated[str, AfterValidator(_check_zone)] | None = None
+    species: Annotated[list[str], BeforeValidator(_as_list)] = []
+    hours: Annotated[list[Hours], BeforeValidator(_as_hours)] = []
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        events = {edge.event for hours in self.hours for edge in hours}
+        if (self.latitude is None) != (self.longitude is None):
+            raise ValueError("give both latitude and longitude")
+        if events - {"midnight"} and self.latitude is None:
+            raise ValueError("hours by sunset or sunrise need latitude and longitude")
+        if "midnight" in events and not self.timezone:
+            raise ValueError('hours by the clock need a timezone, such as "Europe/Madrid" or "UTC"')
+        return self
+
+    @property
+    def zone(self) -> tzinfo:
+        if self.timezone:
+            return ZoneInfo(self.timezone)
+        return UTC if self.longitude is None else solar_zone(self.longitude)
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(tuple(self.hours), self.latitude or 0, self.longitude or 0, self.zone)
+
+
+class Detect(Table):
+    model_dir: UserPath | None = None
+
+
+class Sensors(Table):
+    temperature_file: UserPath | None = None
+    battery_file: UserPath | None = None
+    battery_low_v: float | None = Field(default=None, gt=0)
+
+
+class Saved(Table):
+    per_night: int = Field(default=3, ge=0, le=100)
+    quota_mb: float = Field(default=1000, ge=0)
+    keep_free_mb: float = Field(default=500, ge=100)
+
+
+class ClockTable(Table):
+    trusted: bool = False
+    mark_file: UserPath = TIMESYNCD_MARK
+
+
+class Config(Table):
+    audio: Audio = Field(default_factory=Audio)
+    site: Site = Field(default_factory=Site)
+    detect: Detect = Field(default_factory=Detect)
+    sensors: Sensors = Field(default_factory=Sensors)
+    saved: Saved = Field(default_factory=Saved)
+    clock: ClockTable = Field(default_factory=ClockTable)
+    link: LinkSettings = Field(default_factory=LinkSettings)
+
+    @property
+    def state_dir(self) -> Path | None:
+        """None for a run that only prints: it leaves nothing on disk."""
+        return self.link.state_dir if self.link.broker or "state_dir" in self.link.model_fields_set else None
+
+
+KEYS: dict[str, list[str]] = {
+    table: list(field.annotation.model_fields) for table, field in Config.model_fields.items() if field.annotation
+}
+
+
+def load_config(
+    path: Path | None, options: Mapping[str, Mapping[str, Any]] | None = None, environment: bool = True
+) -> Config:
+    """`options` maps tables to keys to values, where None means not given."""
+    # systemd names the folder that it has made for the unit.
+    unit_folder = environment and os.environ.get("STATE_DIRECTORY")
+    given = [
+        *([("link", "state_dir", unit_folder, "STATE_DIRECTORY")] if unit_folder else ()),
+        *(_from_file(path) if path else ()),
+        *(_from_environment() if environment else ()),
+        *(
+            (table, key, value, f"--{key.replace('_', '-')}")
+            for table, values in (options or {}).items()
+            for key, value in values.items()
+            if value is not None
+        ),
+    ]
+    tables: dict[str, dict[str, Any]] = {table: {} for table in KEYS}
+    origins = {}
+    for table, key, value, origin in given:
+        if key not in KEYS.get(table, ()):
+            raise StationError(f"{origin} is not a setting. {_suggestion(table, key)}")
+        tables[table][key], origins[table, key] = value, origin
+        if value == "":  # the way to unset, from the environment, what the file sets
+            del tables[table][key]
+    try:
+        return Config.model_validate(tables)
+    except ValidationError as error:
+        # The value is never repeated: it may be a password.
+        fault = error.errors(include_input=False)[0]
+        table = str(fault["loc"][0])
+        origin = origins.get((table, str(fault["loc"][1]))) if len(fault["loc"]) > 1 else None
+        place = origin or (f"{path}: [{table}]" if path else f"[{table}]")
+        raise StationError(f"{place}: {fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _from_file(path: Path) -> Iterator[Setting]:
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise StationError(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise StationError(f"{path} is not UTF-8 text. Save it again with that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise StationError(
+            f'{path} is not TOML: {error}. Write text in "straight quotes", and numbers with a point, as in 37.5.'
+        ) from None
+    for table, values in document.items():
+        if not isinstance(values, dict):
+            yield "", table, values, f"{path}: {table}"
+        elif table not in KEYS:
+            raise StationError(f"{path}: [{table}] is not a table of settings. Tables: {', '.join(KEYS)}.")
+        else:
+            for key, value in values.items():
+                if key.endswith(("_file", "_dir")) and value and isinstance(value, str) and value[0] != "~":
+                    value = path.absolute().parent / value
+                yield table, key, value, f"{path}: [{table}] {key}"
+
+
+def _from_environment() -> Iterator[Setting]:
+    every_key = {key for keys in KEYS.values() for key in keys}
+    for name, value in os.environ.items():
+        if match := re.fullmatch(r"anuran_([a-z]+)_*(.*)", name.lower()):
+            table, key = match.groups()
+            if table in KEYS:
+                yield table, key, value, name
+            elif (bare := name.lower().removeprefix("anuran_")) in every_key:
+                yield "", bare, value, name
+
+
+def _suggestion(table: str, key: str) -> str:
+    homes = {name: home for home, names in KEYS.items() for name in names}
+    if close := difflib.get_close_matches(key.lower(), homes, 1):
+        home, name = homes[close[0]], close[0]
+        return f"Did you mean {name} under [{home}] (ANURAN_{home.upper()}_{name.upper()})?"
+    return f"[{table}] has: {', '.join(KEYS[table])}." if table else f"Settings go under a table: {', '.join(KEYS)}."

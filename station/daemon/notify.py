@@ -1,0 +1,16 @@
+"""Messages to systemd."""
+
+import os
+import socket
+from contextlib import suppress
+
+
+def supervised() -> bool:
+    return bool(os.environ.get("NOTIFY_SOCKET"))
+
+
+def notify(message: str) -> None:
+    """Send READY=1, WATCHDOG=1 or the like, if systemd asked for them. Never waits."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
+            sender.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)

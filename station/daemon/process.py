@@ -1,0 +1,84 @@
+"""What `station run` does to its own process: signals, the interpreter's settings, and restarting."""
+
+import gc
+import logging
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from typing import NoReturn
+
+from station.audio.capture import Microphone
+from station.daemon.config import Config
+from station.daemon.notify import supervised
+from station.daemon.service import Station
+from station.errors import StationError
+
+log = logging.getLogger(__name__)
+
+SWITCH_SECONDS = 0.0001
+
+
+def tune_interpreter() -> None:
+    """Keep other threads and the garbage collector out of a frame's way. Call it once everything is loaded."""
+    # By default a thread that is busy in Python keeps the interpreter from the detector for 5 ms at a time.
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()
+    gc.enable()
+
+
+def serve(config: Config, duration: float = math.inf) -> None:
+    """Run the station on its microphone until a signal or the end of `duration`."""
+    # sounddevice points descriptor 2 at /dev/null whenever it starts PortAudio, which may take long or never end.
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    logging.basicConfig(format="%(message)s", stream=sys.stderr, force=True)
+
+    audio = config.audio
+    microphone = Microphone(audio.device, audio.block_ms, audio.rate, audio.channel)
+    station = Station(config, microphone)
+    stop, crashed = threading.Event(), threading.Event()
+
+    def end(*_: object) -> None:
+        stop.set()
+        microphone.wake()
+
+    def crash(fault: threading.ExceptHookArgs) -> None:
+        threading.__excepthook__(fault)
+        crashed.set()
+        end()
+
+    signal.signal(signal.SIGTERM, end)
+    signal.signal(signal.SIGINT, end)
+    threading.excepthook = crash
+    tune_interpreter()
+
+    until = time.monotonic() + duration
+    health = station.run(stop, duration)
+    left = until - time.monotonic()
+    log.info("Stopped after %d frames, with %d dropped.", health["frames"], health["dropped_frames"])
+
+    fault = None
+    if crashed.is_set():
+        fault = "A part of the station failed, as shown above."
+    elif not health["frames"] and not stop.is_set() and health["microphone"] != "resting":
+        fault = f"Nothing was heard. {microphone.condition[1] or 'The microphone had not started yet.'}"
+    if microphone.hung:
+        if left > 0 and not stop.is_set():
+            _restart(left)
+        # sounddevice's exit handler would hang as well.
+        if fault:
+            log.error("Error: %s", fault)
+        os._exit(1 if fault else 0)
+    if fault:
+        raise StationError(fault)
+
+
+def _restart(duration: float) -> NoReturn:
+    log.warning("PortAudio is stuck, so the station starts again.")
+    if supervised():
+        os._exit(os.EX_TEMPFAIL)
+    os.dup2(sys.stderr.fileno(), 2)
+    remainder = [] if math.isinf(duration) else ["--duration", str(duration)]
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], *remainder])

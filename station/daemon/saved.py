@@ -1,0 +1,111 @@
+"""The best calls of each night, as FLAC files that a person can check."""
+
+import io
+import queue
+import re
+import shutil
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from datetime import datetime, timedelta, tzinfo
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from station.daemon.config import Saved
+from station.daemon.excerpts import Excerpt, merit
+from station.detect.records import format_time
+
+TIDY_SECONDS = 60
+MOST_WAITING = 16
+
+_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z_(\d\.\d\d)_(-?\d+)dB(_clock-unset)?\.flac")
+
+
+def _ranked(folder: Path) -> list[tuple[tuple[float, float], Path]]:
+    """The excerpts in a folder with their merits, best first. Files that a user has put there are left alone."""
+    matches = ((_NAME.fullmatch(path.name), path) for path in folder.glob("*.flac"))
+    return sorted((((float(match[1]), float(match[2])), path) for match, path in matches if match), reverse=True)
+
+
+class SavedAudio:
+    """Writes FOLDER/NIGHT/LABEL/TIME_SCORE_SNR.flac from a thread of its own. A night is named for its evening."""
+
+    def __init__(self, folder: Path, settings: Saved, zone: tzinfo) -> None:
+        self.problem: str | None = None
+        self._folder, self._settings, self._zone = folder, settings, zone
+        self._waiting: queue.Queue[tuple[Excerpt, datetime, bool] | None] = queue.Queue(MOST_WAITING)
+        self._thread = threading.Thread(target=self._work, name="saved audio", daemon=True)
+        self._thread.start()
+
+    def offer(self, excerpt: Excerpt, time: datetime, clock_set: bool) -> None:
+        """Never waits: while the disk is stalled, excerpts are dropped."""
+        with suppress(queue.Full):
+            self._waiting.put_nowait((excerpt, time, clock_set))
+
+    def close(self, patience: float = 3) -> None:
+        with suppress(queue.Full):
+            self._waiting.put(None, timeout=patience)
+            self._thread.join(patience)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                try:
+                    offered = self._waiting.get(timeout=TIDY_SECONDS)
+                except queue.Empty:
+                    if self._short_of_space() > 0:
+                        self._tidy()
+                    continue
+                if offered is None:
+                    return
+                self._save(*offered)
+            except OSError as error:
+                self.problem = f"Audio cannot be saved in {self._folder}: {error.strerror}."
+
+    def _save(self, excerpt: Excerpt, time: datetime, clock_set: bool) -> None:
+        night = (time.astimezone(self._zone) - timedelta(hours=12)).date()
+        folder = self._folder / str(night) / re.sub(r"[^\w -]", "_", excerpt.call.label)
+        rivals = _ranked(folder)
+        score, snr_db = merit(excerpt.call)
+        beaten = rivals[self._settings.per_night - 1 :]
+        if beaten and (score, snr_db) <= beaten[0][0]:
+            return
+        flac = io.BytesIO()
+        soundfile.write(flac, np.clip(np.nan_to_num(excerpt.samples()), -1, 1), excerpt.rate, "PCM_16", format="FLAC")
+        if not self._tidy(room_for=flac.getbuffer().nbytes):
+            return
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = self._folder / ".partial"
+        partial.write_bytes(flac.getbuffer())
+        stamp = re.sub("[-:]", "", format_time(time))
+        partial.replace(folder / f"{stamp}_{score:.2f}_{snr_db}dB{'' if clock_set else '_clock-unset'}.flac")
+        for _, path in beaten:
+            path.unlink(missing_ok=True)
+        self.problem = None
+
+    def _short_of_space(self) -> float:
+        return 1e6 * self._settings.keep_free_mb - shutil.disk_usage(self._folder.parent).free
+
+    def _tidy(self, room_for: int = 0) -> bool:
+        """Delete until the quota and the free space allow `room_for` more bytes, and say whether they do.
+
+        Every night's third best go before any second best, so that the whole season stays checkable.
+        """
+        ranks = defaultdict(list)
+        for folder in sorted(self._folder.glob("*/*")):
+            for rank, (_, path) in enumerate(_ranked(folder)):
+                ranks[rank].append((path, path.stat().st_size))
+        files = [file for rank in sorted(ranks, reverse=True) for file in ranks[rank]]
+        over_quota = sum(size for _, size in files) - 1e6 * self._settings.quota_mb
+        excess = room_for + max(over_quota, self._short_of_space())
+        for path, size in files:
+            if excess <= 0:
+                break
+            path.unlink()
+            excess -= size
+            with suppress(OSError):
+                path.parent.rmdir()
+                path.parent.parent.rmdir()
+        return excess <= 0

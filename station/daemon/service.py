@@ -1,0 +1,199 @@
+"""The station at work: sound in, records and health out."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from station.audio.ring import Source, monotonic
+from station.daemon.clock import Clock
+from station.daemon.config import Config
+from station.daemon.excerpts import Excerpt, Excerpts
+from station.daemon.health import Health
+from station.daemon.listener import Listener
+from station.daemon.notify import notify
+from station.daemon.printer import Printer
+from station.daemon.saved import SavedAudio
+from station.detect.detector import choose_labels, warm_up
+from station.detect.model import Model
+from station.detect.records import Clip, Detection, Record, as_record, format_time
+from station.link.clock import clock_record
+from station.link.sender import Link
+
+log = logging.getLogger(__name__)
+
+HEALTH_SECONDS = 60
+POLL_SECONDS = 30
+CLOCK_SECONDS = 3
+
+
+def run(config: Config, source: Source, stop: threading.Event | None = None, duration: float = math.inf) -> Record:
+    """Listen until `stop` is set, `duration` has passed or the source has ended. Returns the last health."""
+    return Station(config, source).run(stop or threading.Event(), duration)
+
+
+class Station:
+    """The thread that calls `run` is the detector's. It never waits for a disk, a socket, a sensor or a log."""
+
+    def __init__(self, config: Config, source: Source, quiet: bool = False) -> None:
+        """Load the model and its kernels, which is slow on the first start. A `quiet` station prints no records."""
+        self._config, self._source, self._quiet = config, source, quiet
+        self._model = model = Model.load(config.detect.model_dir)
+        self._labels = [model.labels[i] for i in choose_labels(model, config.site.species)]
+        warm_up(model)
+        memory = config.state_dir / "clock-set" if config.state_dir else None
+        self._clock = Clock(config.clock.mark_file, config.clock.trusted, memory)
+        self._schedule = config.site.schedule
+        saves = config.state_dir and config.saved.per_night and config.saved.quota_mb
+        self._listener = Listener(model, self._found, config.site.species, Excerpts(self._keep) if saves else None)
+        self._health = Health(config, source, self._listener, self._clock)
+        self._link: Link | None = None
+        self._printer: Printer | None = None
+        self._saved: SavedAudio | None = None
+        self._ending = threading.Event()
+        self._frames_at_tick = 0
+        self._told: tuple[str, list[str]] = "starting", []
+        self._minute_ends = time.monotonic() + HEALTH_SECONDS
+
+    def run(self, stop: threading.Event, duration: float = math.inf) -> Record:
+        with ExitStack() as stack:
+            self._open_outlets(stack)
+            self._announce()
+            self._tick()
+            self._source.start()
+            stack.callback(self._finish)
+            self._every(POLL_SECONDS, self._health.poll)
+            self._every(CLOCK_SECONDS, self._clock.look_for_setter)
+            self._every(1, self._report)
+            notify("READY=1")
+            self._listen(stop, time.monotonic() + duration)
+        if self._printer and self._printer.error:
+            raise self._printer.error
+        return self._health.fields() | {"problems": self._problems()}
+
+    def _open_outlets(self, stack: ExitStack) -> None:
+        config = self._config
+        if config.state_dir:
+            self._link = link = Link(config.link, live=True)
+            stack.callback(lambda: log.info("%s", link.close()))
+            self._saved = SavedAudio(config.state_dir / "audio", config.saved, config.site.zone)
+            stack.callback(self._saved.close)
+        if not config.link.broker and not self._quiet:
+            self._printer = Printer()
+            stack.callback(self._printer.close)
+
+    def _announce(self) -> None:
+        clock, site, now = self._clock, self._config.site, monotonic()
+        self._send(clock_record(clock.boot, now, clock.offset, clock.is_set))
+        self._send(
+            {
+                "type": "deployment",
+                "time": format_time(clock.utc(now)),
+                "latitude": site.latitude,
+                "longitude": site.longitude,
+                "timezone": site.timezone,
+                "labels": self._labels,
+                "false_clip_rate": self._model.false_clip_rate,
+                **self._stamp(now),
+            }
+        )
+
+    def _listen(self, stop: threading.Event, until: float) -> None:
+        source, next_tick = self._source, 0.0
+        while not stop.is_set() and (now := time.monotonic()) < until:
+            if now >= next_tick:
+                next_tick = now + 1
+                self._tick()
+                if self._printer and self._printer.error:
+                    return
+            if block := source.read(min(1.5, until - now)):
+                self._listener.hear(block)
+            elif source.ended:
+                return
+            elif source.condition[0] != "listening":
+                self._listener.pause()
+
+    def _tick(self) -> None:
+        self._follow_clock()
+        self._source.wanted = not self._clock.is_set or self._schedule.listens(self._clock.utc(monotonic()))
+        # Restarting cannot mend an absent microphone, so only sound that goes unanalysed starves the watchdog.
+        if self._listener.frames > self._frames_at_tick or self._source.condition[0] != "listening":
+            notify("WATCHDOG=1")
+        self._frames_at_tick = self._listener.frames
+
+    def _finish(self) -> None:
+        notify("STOPPING=1")
+        self._ending.set()
+        self._source.close()
+        while not self._source.arrivals.empty():
+            if block := self._source.read(0):
+                self._listener.hear(block)
+        self._listener.pause()
+        self._report(last=True)
+
+    def _follow_clock(self) -> None:
+        clock, before = self._clock, self._clock.offset
+        if clock.update():
+            self._send(clock_record(clock.boot, monotonic(), clock.offset, clock.is_set, clock.offset - before))
+
+    def _stamp(self, moment: float) -> Record:
+        clock = self._clock
+        return {"model": self._model.id, "boot": clock.boot, "mono": round(moment, 3), "clock_set": clock.is_set}
+
+    def _found(self, detection: Detection, moment: float) -> None:
+        self._follow_clock()
+        record = as_record(detection, self._clock.utc(moment), **self._stamp(moment))
+        if isinstance(detection, Clip):
+            self._health.noise_db = detection.noise_db
+            if (temperature := self._health.temperature.value) is not None:
+                record["temperature_c"] = temperature
+        self._send(record)
+
+    def _keep(self, excerpt: Excerpt) -> None:
+        if self._saved:
+            self._saved.offer(excerpt, self._clock.utc(excerpt.moment), self._clock.is_set)
+
+    def _send(self, record: Record) -> None:
+        if self._link:
+            self._link.send(record)
+        if self._printer:
+            self._printer.send(record)
+
+    def _every(self, seconds: float, chore: Callable[[], None]) -> None:
+        def repeat() -> None:
+            chore()
+            while not self._ending.wait(seconds):
+                chore()
+
+        threading.Thread(target=repeat, name=chore.__name__, daemon=True).start()
+
+    def _problems(self) -> list[str]:
+        problems = self._health.problems()
+        if self._link and self._link.figures()["journal_error"]:
+            problems.append("The journal cannot be written, so records are waiting in memory.")
+        if self._saved and self._saved.problem:
+            problems.append(self._saved.problem)
+        if self._printer and self._printer.dropped:
+            problems.append("Standard output was not being read, so records were dropped from it.")
+        return problems
+
+    def _report(self, last: bool = False) -> None:
+        """Publish health each minute, and whenever the microphone's state or a problem changes."""
+        due = time.monotonic() >= self._minute_ends
+        if due:
+            self._minute_ends = time.monotonic() + HEALTH_SECONDS
+            self._health.end_minute()
+        state, problems = self._source.condition[0], self._problems()
+        (told_state, told_problems), self._told = self._told, (state, problems)
+        changed = (state, problems) != (told_state, told_problems)
+        if self._link and (due or changed or last):
+            self._link.publish_health(self._health.fields() | {"problems": problems})
+        if changed:
+            notify(f"STATUS={state}. {' '.join(problems)}".strip())
+            if state != told_state and state in ("listening", "resting"):
+                log.info(f'Listening to "{self._source.device}".' if state == "listening" else "Outside the hours.")
+            for problem in problems:
+                if problem not in told_problems:
+                    log.warning("%s", problem)
