@@ -10,7 +10,7 @@ FADE_SECONDS = 0.02
 
 
 class Mixer:
-    """The mean of the live channels, each turned to the polarity of the strongest. Fed about a second at a time.
+    """The mean of the live channels, each turned to the polarity of the strongest. Frames are (samples, channels).
 
     A channel is live from the first second in which it comes within 30 dB of the strongest.
     """
@@ -18,30 +18,37 @@ class Mixer:
     def __init__(self, channels: int, rate: int) -> None:
         self._live = np.zeros(channels, bool)
         self._signs = np.ones(channels, np.float32)
-        self._weights: NDArray[np.float32] | None = None
+        self._weights = np.full(channels, 1 / channels, np.float32)
+        self._applied: NDArray[np.float32] | None = None
         self._fade = np.linspace(1, 0, round(FADE_SECONDS * rate), dtype=np.float32)
 
     def mix(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Mono samples for `frames` of shape (samples, channels)."""
-        self._observe(frames)
-        if not self._live.any():
-            return frames.mean(axis=1, dtype=np.float32)
-        weights = self._signs * self._live / np.float32(self._live.sum())
-        mono = frames @ weights
-        if self._weights is not None and not np.array_equal(weights, self._weights):
-            # A sudden change of weights would be a click.
-            head = frames[: len(self._fade)]
-            mono[: len(head)] += self._fade[: len(head)] * (head @ (self._weights - weights))
-        self._weights = weights
-        return mono
+        """Mono samples for about a second of frames, by weights that these frames have helped to set."""
+        self.observe(frames)
+        return self.apply(frames)
 
-    def _observe(self, frames: NDArray[np.float32]) -> None:
+    def observe(self, frames: NDArray[np.float32]) -> None:
+        """Set the weights from about a second of frames."""
         # Differences between neighbours weigh calls above wind, hum and DC.
-        slopes = frames[1::PROBE_STRIDE] - frames[:-1:PROBE_STRIDE]
-        slopes = np.nan_to_num(slopes, copy=False, posinf=0, neginf=0).astype(np.float64)
-        covariance = slopes.T @ slopes
+        slopes = frames[1::PROBE_STRIDE].T.astype(np.float64, order="C") - frames[:-1:PROBE_STRIDE].T
+        covariance = slopes @ slopes.T
+        if not np.isfinite(covariance).all():
+            slopes[~np.isfinite(slopes)] = 0
+            covariance = slopes @ slopes.T
         power = covariance.diagonal()
         strongest = power.argmax()
         self._live |= power > DEAD_POWER * power[strongest]
         agreement = self._signs * self._signs[strongest] * covariance[strongest]
         self._signs[agreement < OPPOSED_CORRELATION * np.sqrt(power * power[strongest])] *= -1
+        if self._live.any():
+            self._weights = self._signs * self._live / np.float32(self._live.sum())
+
+    def apply(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Mono samples for any number of frames: their plain mean, until something has been observed."""
+        mono = frames @ self._weights
+        if self._applied is not None and self._applied is not self._weights:
+            # A sudden change of weights would be a click.
+            head = frames[: len(self._fade)]
+            mono[: len(head)] += self._fade[: len(head)] * (head @ (self._applied - self._weights))
+        self._applied = self._weights
+        return mono

@@ -66,7 +66,7 @@ def _piped(path: Path, stream: BinaryIO, start: int) -> Iterator[BinaryIO]:
     faults: list[OSError] = []
 
     def pour() -> None:
-        with suppress(BrokenPipeError), open(writing, "wb") as pipe:
+        with suppress(BrokenPipeError), os.fdopen(writing, "wb") as pipe:
             try:
                 stream.seek(start)
                 shutil.copyfileobj(stream, pipe)
@@ -78,7 +78,7 @@ def _piped(path: Path, stream: BinaryIO, start: int) -> Iterator[BinaryIO]:
     thread = threading.Thread(target=pour, daemon=True)
     thread.start()
     try:
-        with open(reading, "rb", buffering=0) as pipe:
+        with os.fdopen(reading, "rb", buffering=0) as pipe:
             yield pipe
     finally:
         thread.join()

@@ -19,7 +19,6 @@ from station.errors import StationError
 
 MIN_RATE, MAX_RATE = 8_000, 384_000
 MAX_WHOLE_SAMPLES = 2**29  # 2 GiB as float32
-MAX_STEP_VALUES = 2**21
 LAST_PACKET_SAMPLES = 4096  # by which a sound Ogg file may fall short of its declared length
 COMPRESSED = ("FLAC", "OGG", "MP3")
 
@@ -116,7 +115,7 @@ class AudioFile:
         """
         # libsndfile hands 16-bit samples over in one read, but converts them to floats in pieces of 8 kB.
         dtype = np.int16 if self._sound.subtype == "PCM_16" else np.float32
-        buffer = np.empty((min(self.rate, MAX_STEP_VALUES // self.channels), self.channels), dtype)
+        buffer = np.empty((self.rate, self.channels), dtype)
         count = 0
         try:
             while read := self._read(buffer):

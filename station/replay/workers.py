@@ -1,0 +1,141 @@
+"""Shares recordings among processes, on this machine or on a Dask cluster. Results come back in order."""
+
+import logging
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from station.errors import StationError, needs_extra
+from station.replay.inputs import Input
+from station.replay.listen import Result, Settings, listen
+
+log = logging.getLogger(__name__)
+
+Runner = Callable[[Iterable[Input]], Iterator[Result]]
+Packed = tuple[Result, list[bytes]]
+
+# Small files travel together, as handing over a task costs as much as hearing a second of sound.
+TASK_BYTES, TASK_FILES = 2_000_000, 32
+# Enough that one long file does not leave the other workers idle while its result is awaited.
+TASKS_AHEAD = 64
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def local_processes(jobs: int, settings: Settings) -> Iterator[Runner]:
+    """Enter before starting any thread: on Linux the workers are forks, which begin with the model ready."""
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(jobs, context, initializer=_serve_parent) as pool:
+        pool.submit(int).result()  # The first task makes the forks.
+        try:
+            yield lambda inputs: _in_order(
+                inputs, lambda task: pool.submit(_work, task, settings), lambda _, future: future.result(), lambda: jobs
+            )
+        except BrokenProcessPool as error:
+            raise StationError("A worker was killed, perhaps for lack of memory. Try fewer --jobs.") from error
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            raise
+
+
+def _serve_parent() -> None:
+    """Leave Ctrl-C to the parent, and end with it however it ends."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def follow() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
+
+
+@contextmanager
+def cluster(address: str, settings: Settings) -> Iterator[Runner]:
+    """The scheduler gives a lost worker's tasks to another. Each worker must see the recordings at the same paths."""
+    with needs_extra("cluster"):
+        from distributed import Client, KilledWorker
+        from distributed.client import FutureCancelledError
+
+    def submit(task: list[Input]) -> Any:
+        return client.submit(_work, task, settings, pure=False)
+
+    def collect(task: list[Input], future: Any) -> list[Packed]:
+        try:
+            return future.result()
+        except KilledWorker:
+            if len(task) > 1:
+                return [packed for recording in task for packed in collect([recording], submit([recording]))]
+            return [(Result(task[0], fault=f"{task[0].path}: every worker that tried it died."), [])]
+        except FutureCancelledError as error:
+            raise StationError(
+                f"Lost the Dask scheduler at {address}. With an output folder, a rerun resumes."
+            ) from error
+
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise StationError(f"No Dask scheduler answers at {address}. Give its address as tcp://HOST:PORT.") from error
+    with client:
+        if not client.nthreads():
+            log.warning("The cluster at %s has no workers yet. Waiting for one.", address)
+        yield lambda inputs: _in_order(inputs, submit, collect, lambda: sum(client.nthreads().values()))
+
+
+def _in_order(
+    inputs: Iterable[Input],
+    submit: Callable[[list[Input]], Any],
+    collect: Callable[[list[Input], Any], list[Packed]],
+    workers: Callable[[], int],
+) -> Iterator[Result]:
+    tasks = _tasks(inputs)
+    pending: deque[tuple[list[Input], Any]] = deque()
+    while True:
+        room = TASKS_AHEAD * max(workers(), 1)
+        while len(pending) < room and (task := next(tasks, None)):
+            pending.append((task, submit(task)))
+        if not pending:
+            return
+        for result, batches in collect(*pending.popleft()):
+            yield replace(result, batches=(pickle.loads(zlib.decompress(batch)) for batch in batches))
+
+
+def _tasks(inputs: Iterable[Input]) -> Iterator[list[Input]]:
+    task: list[Input] = []
+    for count, recording in enumerate(inputs):
+        task.append(recording)
+        # The first tasks are smaller, so that a few short files are shared out too.
+        if len(task) > min(count // 8, TASK_FILES - 1) or sum(item.size for item in task) >= TASK_BYTES:
+            yield task
+            task = []
+    if task:
+        yield task
+
+
+def _work(task: list[Input], settings: Settings) -> list[Packed]:
+    """Records wait for their turn compressed, which takes some 20 bytes each."""
+    done = []
+    for recording in task:
+        result = listen(recording, settings)
+        packed, waiting = [], []
+        for batch in result.batches:
+            waiting += batch
+            if len(waiting) >= 1000:
+                packed.append(zlib.compress(pickle.dumps(waiting), 1))
+                waiting = []
+        packed += [zlib.compress(pickle.dumps(waiting), 1)] if waiting else []
+        done.append((replace(result, batches=()), packed))
+    return done
