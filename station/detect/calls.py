@@ -1,0 +1,149 @@
+"""From each frame's scores to calls with a start and an end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from station.detect.model import Model
+from station.detect.records import Call
+from station.features.columns import BANDS, CONTRAST, ENVELOPE, FRAMES_PER_SECOND
+from station.kernels import helper, kernel
+
+Floats = NDArray[np.float32]
+
+EDGE_SCORE = 0.5
+"""A frame is part of a call from this score up."""
+LONGEST_GAP = 15
+"""Frames of calm that a call can hold without becoming two."""
+LONGEST_CALL = 3 * FRAMES_PER_SECOND
+"""Longer calling is given out in pieces, marked as chorus."""
+_BEST = 5  # A call's score is the mean of this many of its best frames.
+_STANDS_OUT_DB = 10  # A louder band is taken for the peak only while it also rises this far over its background.
+
+_RUN = np.dtype(
+    [
+        ("label", np.int64),
+        ("threshold", np.float64),
+        ("first_band", np.int64),
+        ("end_band", np.int64),
+        ("open", np.bool_),
+        ("chorus", np.bool_),
+        ("start", np.int64),
+        ("end", np.int64),
+        ("score", np.float64),
+        ("salience", np.float64),
+        ("peak_band", np.float64),
+        ("snr_db", np.float64),
+    ],
+    align=True,
+)
+
+
+class CallFinder:
+    """Follows a run of high scores for each of the given labels, which are indices into the model's."""
+
+    def __init__(self, model: Model, labels: Sequence[int], start: float) -> None:
+        self._names = model.labels
+        self._start = start
+        self._centres = model.features.band_edges[1:-1]
+        self._frame = 0
+        self._runs = np.zeros(len(labels), _RUN)
+        for run, label in zip(self._runs, labels, strict=True):
+            name = model.labels[label]
+            first, last = np.searchsorted(self._centres, model.bands_hz[name]).clip(0, BANDS - 1)
+            run["label"], run["threshold"] = label, model.thresholds[name]
+            run["first_band"], run["end_band"] = first, last + 1
+        self._best = np.zeros((len(labels), _BEST), np.float32)
+        self._backgrounds = np.zeros((len(labels), BANDS), np.float32)
+        self._found = np.zeros(0, _RUN)
+
+    def feed(self, rows: Floats, scores: Floats, last: bool = False) -> list[Call]:
+        """The calls that these frames close; with `last`, also those still open."""
+        most = len(self._runs) * (len(rows) // LONGEST_GAP + 4 + len(rows) // LONGEST_CALL)
+        if len(self._found) < most:
+            self._found = np.zeros(most, _RUN)
+        count = _follow(rows, scores, self._frame, last, self._runs, self._best, self._backgrounds, self._found)
+        self._frame += len(rows)
+        return [self._call(*run) for run in self._found[:count].tolist()] if count else []
+
+    def _call(self, label: int, *run: Any) -> Call:
+        *_, chorus, start, end, score, _, peak_band, snr_db = run
+        band = min(int(peak_band), BANDS - 2)
+        low, high = self._centres[band : band + 2].tolist()
+        return Call(
+            label=self._names[label],
+            start=round(self._start + start / FRAMES_PER_SECOND, 3),
+            end=round(self._start + end / FRAMES_PER_SECOND, 3),
+            score=round(score, 3),
+            peak_hz=round(low + (high - low) * (peak_band - band)),
+            snr_db=round(snr_db, 1),
+            chorus=chorus,
+        )
+
+
+@helper
+def _close(run: Any, best: Floats, found: NDArray[Any], count: int) -> int:
+    run.open = False
+    run.score = 0
+    for score in best:
+        run.score += score / _BEST
+    if run.score < run.threshold:
+        return count
+    found[count] = run
+    return count + 1
+
+
+@helper
+def _note_peak(run: Any, row: Floats, background: Floats) -> None:
+    envelope = row[ENVELOPE : ENVELOPE + BANDS]
+    for band in range(run.first_band, run.end_band):
+        rise = envelope[band] - background[band]
+        salience = envelope[band] + min(rise, _STANDS_OUT_DB)
+        if salience > run.salience:
+            below, above = envelope[max(band - 1, 0)], envelope[min(band + 1, BANDS - 1)]
+            shift = (above - below) / max(4 * envelope[band] - 2 * (below + above), 1e-3)
+            run.salience, run.snr_db = salience, rise
+            run.peak_band = band + min(max(shift, -0.5), 0.5) * (0 < band < BANDS - 1)
+
+
+@kernel
+def _follow(
+    rows: Floats,
+    scores: Floats,
+    first_frame: int,
+    last: bool,
+    runs: NDArray[Any],
+    best: Floats,
+    backgrounds: Floats,
+    found: NDArray[Any],
+) -> int:
+    count = np.intp(0)
+    for n in range(len(rows)):
+        frame = first_frame + n
+        for i in range(len(runs)):
+            run = runs[i]
+            score = scores[n, run.label]
+            if not score >= min(EDGE_SCORE, run.threshold):
+                if run.open and frame - run.end >= LONGEST_GAP - 1:
+                    count = _close(run, best[i], found, count)
+                    run.chorus = False
+                continue
+            if run.open and frame - run.start >= LONGEST_CALL:
+                run.chorus = True
+                count = _close(run, best[i], found, count)
+            if not run.open:
+                run.open, run.start, run.salience = True, frame, -np.inf
+                for k in range(_BEST):
+                    best[i, k] = 0
+                for band in range(BANDS):
+                    backgrounds[i, band] = rows[n, ENVELOPE + band] - rows[n, CONTRAST + band]
+            run.end = frame + 1
+            for k in range(_BEST):
+                best[i, k], score = max(best[i, k], score), min(best[i, k], score)
+            _note_peak(run, rows[n], backgrounds[i])
+    for i in range(len(runs)):
+        if last and runs[i].open:
+            count = _close(runs[i], best[i], found, count)
+    return count

@@ -1,0 +1,100 @@
+"""Samples in, calls and clip votes out. It knows no clock, thread, file or socket."""
+
+import logging
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from station.audio.resample import Resampler
+from station.detect.calls import CallFinder
+from station.detect.model import Model
+from station.detect.records import Detection
+from station.detect.scorer import Scorer
+from station.detect.votes import Ballot
+from station.errors import StationError
+from station.features.extractor import Extractor
+from station.kernels import clear_cache
+
+_BATCH_SECONDS = 4  # Longer batches fall out of the processor's cache; shorter ones spend their time in Python.
+
+
+class Detector:
+    """Follows one unbroken stream of mono samples. Its records do not depend on how that is cut into blocks.
+
+    `rate` is that of the samples, by default the model's. `start` is added to all times, in seconds.
+    `species` limits the records to those labels; a species without a call type stands for all of its call types.
+    """
+
+    def __init__(
+        self, model: Model, rate: int | None = None, start: float = 0.0, species: Collection[str] | None = None
+    ) -> None:
+        labels = _choose_labels(model, species)
+        self._batch = _BATCH_SECONDS * (rate or model.rate)
+        self._resampler = Resampler(rate or model.rate, model.rate)
+        self._extractor = Extractor(model.features)
+        self._scorer = Scorer(model)
+        self._calls = CallFinder(model, labels, start)
+        self._ballot = Ballot(model, labels, start)
+
+    @property
+    def frames(self) -> int:
+        """How many frames the frame model has labelled."""
+        return self._scorer.frames
+
+    def feed(self, samples: NDArray[np.floating]) -> list[Detection]:
+        """The records that these samples complete. Each comes within a second of its end."""
+        found = []
+        for first in range(0, len(samples), self._batch):
+            rows = self._extractor.feed(self._resampler.feed(samples[first : first + self._batch]))
+            found += self._decide(*self._scorer.feed(rows), last=False)
+        return found
+
+    def flush(self) -> list[Detection]:
+        """End the stream: close the open calls and the last clip, however short."""
+        rows = np.concatenate((self._extractor.feed(self._resampler.flush()), self._extractor.flush()))
+        return self._decide(*self._scorer.feed(rows, last=True), last=True)
+
+    def _decide(self, rows: NDArray[np.float32], scores: NDArray[np.float32], last: bool) -> list[Detection]:
+        found: list[Detection] = []
+        while len(rows):
+            count = min(len(rows), self._ballot.room)
+            ending = last and count == len(rows)
+            calls = self._calls.feed(rows[:count], scores[:count], ending)
+            self._ballot.add(rows[:count], scores[:count], calls)
+            found += calls
+            if ending or not self._ballot.room:
+                found.append(self._ballot.close())
+            rows, scores = rows[count:], scores[count:]
+        return found
+
+
+def warm_up(model: Model) -> None:
+    """Load or compile every kernel, so that the first real block does not wait. A damaged cache is rebuilt."""
+
+    def rehearse() -> None:
+        detector = Detector(model, 3 * model.rate)
+        detector.feed(np.zeros(model.rate, np.float32))
+        detector.flush()
+
+    try:
+        rehearse()
+    except Exception as error:  # A damaged cache fails in unpickling or in LLVM, with errors of any type.
+        logging.getLogger(__name__).warning("The compiled kernels did not load (%r). Compiling them again.", error)
+        clear_cache()
+        rehearse()
+
+
+def _choose_labels(model: Model, species: Collection[str] | None) -> list[int]:
+    if not species:
+        return list(range(len(model.labels)))
+    chosen = set()
+    for name in species:
+        plain = " ".join(name.casefold().split())
+        matches = {
+            i for i, label in enumerate(model.labels) if plain in (label.casefold(), label.casefold().split(":")[0])
+        }
+        if not matches:
+            raise StationError(f'The model has no species "{name}". It knows: {", ".join(model.labels)}.')
+        chosen |= matches
+    return sorted(chosen)

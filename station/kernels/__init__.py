@@ -1,0 +1,28 @@
+"""How the Numba kernels are compiled and cached."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_KERNELS: list[Any] = []
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that releases the GIL. Without Numba's runtime, one that allocates does not compile."""
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    _KERNELS.append(compiled)
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. It is cached as a part of them."""
+    return numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def clear_cache() -> None:
+    """Delete the compiled kernels, so that their next use compiles them again."""
+    for folder in {compiled.stats.cache_path for compiled in _KERNELS}:
+        for path in Path(folder).glob("*.nb[ic]"):
+            path.unlink(missing_ok=True)

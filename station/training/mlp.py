@@ -1,0 +1,49 @@
+"""The recipe `mlp`: the paper's three-frame sliding window under a scikit-learn perceptron. It needs no PyTorch."""
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from tqdm import trange
+
+from station.detect.bundle import FRAME_FILE
+from station.features import columns
+from station.training.export import describe, sklearn_frame_model, stack_windows
+from station.training.job import Job, Trained
+from station.training.scenes import Mixer
+
+WINDOW = 3
+# Every column that does not change with gain.
+INPUTS = [*range(columns.POWER_CENTROID, columns.ENVELOPE), *range(columns.RELATIVE_POWER, columns.COLUMNS)]
+_STEPS, _SCENES_A_STEP = 60, 100
+_BEST_FRAMES = 25
+
+
+def fit_mlp(job: Job) -> Trained:
+    labels = job.sources.labels
+    frame = sklearn_frame_model(fit_classifier(job), INPUTS, WINDOW, range(len(labels)))
+    return Trained(describe(labels, job.sources.features, WINDOW, _BEST_FRAMES), {FRAME_FILE: frame})
+
+
+def fit_classifier(job: Job) -> Pipeline:
+    """Each step is one pass over fresh scenes, so memory does not grow with the training."""
+    mixer = Mixer(job.sources, job.seed)
+    rng = np.random.default_rng(job.seed)
+    scaler = StandardScaler()
+    network = MLPClassifier((128, 64), alpha=1e-3, batch_size=256, learning_rate_init=7e-4, random_state=job.seed)
+    for step in trange(job.steps or _STEPS, desc="training", unit=" steps", disable=None):
+        batches = [_examples(mixer, step * _SCENES_A_STEP + number, rng) for number in range(_SCENES_A_STEP)]
+        windows, targets = map(np.concatenate, zip(*batches, strict=True))
+        if not step:
+            scaler.fit(windows)
+        network.partial_fit(scaler.transform(windows), targets, classes=range(targets.shape[1]))
+    return make_pipeline(scaler, network)
+
+
+def _examples(mixer: Mixer, number: int, rng: np.random.Generator) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """A frame is taken as often as its least certain label allows."""
+    rows, targets, weights = mixer.scene(number)
+    taken = rng.random(len(rows)) < weights.min(axis=1) * np.where(targets.any(axis=1), 1, 0.6)
+    # The last column, for "no call", makes even one species a problem with several labels to scikit-learn.
+    return stack_windows(rows, INPUTS, WINDOW)[taken], np.column_stack([targets > 0, ~targets.any(axis=1)])[taken]

@@ -1,0 +1,16 @@
+"""The recipes of `station train`, by name. Each is imported only when it is asked for."""
+
+from station.errors import StationError
+from station.training.job import Recipe
+
+
+def find_recipe(name: str) -> Recipe:
+    if name == "networks":
+        from station.training.fit import fit_networks
+
+        return fit_networks
+    if name == "mlp":
+        from station.training.mlp import fit_mlp
+
+        return fit_mlp
+    raise StationError(f'There is no recipe "{name}". Recipes: networks, mlp.')

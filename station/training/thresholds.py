@@ -1,0 +1,63 @@
+"""Thresholds, set on background groups that the model was not trained on."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from station.audio.resample import resample
+from station.detect.detector import Detector
+from station.detect.model import Model
+from station.detect.records import CLIP_SECONDS, Clip
+from station.training.dataset import Recording
+from station.training.decoys import decoy
+from station.training.sources import Source
+
+LOWEST, HIGHEST = 0.6, 0.9
+_HELD_OUT_SHARE = 0.15
+_FALSE_CLIPS_A_LABEL = 0.005
+_SPEEDS = (1, 0.8, 0.9, 1.1, 1.25)
+_DECOY_CLIPS = 60
+
+
+class Calibration(NamedTuple):
+    thresholds: dict[str, float]
+    false_clip_rate: float | None
+    """The share of the held-out clips that still get a label; None where there were none."""
+
+
+def held_out_groups(recordings: Sequence[Recording], seed: int) -> set[str]:
+    """Some of the groups that have only background. Those with calls are too few and too precious to spare."""
+    groups = sorted({r.group for r in recordings} - {r.group for r in recordings if r.labels})
+    rng = np.random.default_rng(seed)
+    count = max(round(len(groups) * _HELD_OUT_SHARE), len(groups) > 1)
+    return {groups[index] for index in rng.permutation(len(groups))[:count]}
+
+
+def calibrate(model: Model, backgrounds: Sequence[Source], seed: int) -> Calibration:
+    """Each label's lowest threshold that the backgrounds, at several speeds, and fresh decoys all but never reach.
+
+    The bounds keep a small sample from deciding too much: one odd bird must not make a label deaf.
+    """
+    rng = np.random.default_rng([seed, 2])
+    real = [
+        _clip_scores(model, [resample(source.samples, round(model.rate * speed), model.rate) for source in backgrounds])
+        for speed in _SPEEDS
+    ]
+    decoys = _clip_scores(
+        model, [0.03 * decoy(rng, CLIP_SECONDS * model.rate, model.rate) for _ in range(_DECOY_CLIPS)]
+    )
+    reached = np.quantile(np.concatenate([*real, decoys]), 1 - _FALSE_CLIPS_A_LABEL, axis=0)
+    thresholds = np.clip(reached, LOWEST, HIGHEST).round(2)
+    rate = round(float((real[0] >= thresholds).any(axis=1).mean()), 4) if len(real[0]) else None
+    return Calibration(dict(zip(model.labels, thresholds.tolist(), strict=True)), rate)
+
+
+def _clip_scores(model: Model, sounds: Sequence[NDArray[np.float32]]) -> NDArray[np.float64]:
+    scores = []
+    for samples in sounds:
+        detector = Detector(model)
+        clips = [found for found in detector.feed(samples) + detector.flush() if isinstance(found, Clip)]
+        scores += [list(clip.scores.values()) for clip in clips if clip.end - clip.start >= 1]
+    return np.reshape(scores, (-1, len(model.labels)))
