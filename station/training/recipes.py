@@ -1,6 +1,5 @@
 """The recipes of `station train`, by name. Each is imported only when it is asked for."""
 
-from station.errors import StationError
 from station.training.job import Recipe
 
 
@@ -13,4 +12,6 @@ def find_recipe(name: str) -> Recipe:
         from station.training.mlp import fit_mlp
 
         return fit_mlp
-    raise StationError(f'There is no recipe "{name}". Recipes: networks, mlp.')
+    from station.training.studies.recipes import paper_recipe
+
+    return paper_recipe(name)
