@@ -1,10 +1,12 @@
 """One connection to a broker: TLS, login, and MQTT 5 or else 3.1.1."""
 
 import random
+import secrets
 import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTv5, MQTTv311
@@ -18,6 +20,7 @@ from station.link.settings import BrokerSettings
 
 _UNSUPPORTED_VERSION = 0x84
 _BAD_LOGIN = (0x86, 0x87)
+_PROBE_SECONDS = 0.3
 
 
 class BrokerError(StationError):
@@ -81,44 +84,29 @@ class Connector:
     def _attempt(
         self, protocol: MQTTProtocolVersion, prepare: Callable[[Client], None]
     ) -> tuple[Client, ReasonCode | None]:
-        answers: list[ReasonCode] = []
-
-        def on_connect(client: Client, userdata: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
-            self.receive_maximum = getattr(properties, "ReceiveMaximum", 65_535)
-            answers.append(reason)
-
+        """The client and the broker's answer, which is None if it hung up."""
         clean = not self._session_seconds
         options: dict[str, Any] = {}
         if protocol == MQTTv5:
             properties = Properties(PacketTypes.CONNECT)
             properties.SessionExpiryInterval = self._session_seconds
+            # Unless told, Mosquitto sends 20 messages ahead, and drops what queues up while a centre commits.
+            properties.ReceiveMaximum = 65_535
             options = {"clean_start": clean, "properties": properties}
-        client = Client(
-            CallbackAPIVersion.VERSION2,
-            self._client_id,
-            clean_session=None if protocol == MQTTv5 else clean,
-            protocol=protocol,
-            reconnect_on_failure=False,
-        )
-        client.connect_timeout = self._timeout
+        client = self._client(self._client_id, protocol, clean_session=None if protocol == MQTTv5 else clean)
         if self._settings.username:
             client.username_pw_set(self._settings.username, self._password)
-        if self._tls:
-            client.tls_set_context(self._tls)
         if self._will:
             client.will_set(*self._will, qos=1, retain=True)
         prepare(client)
-        client.on_connect = on_connect
 
-        broker, (host, port, _) = self._settings.broker, self._settings.address
+        broker = self._settings.broker
         try:
-            client.connect(host, port, self._keepalive, **options)
-            if (connection := client.socket()) is not None:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[union-attr]
-            deadline = time.monotonic() + self._timeout
-            while not answers and client.loop(0.5) == 0:
-                if time.monotonic() > deadline:
-                    raise TimeoutError("no answer")
+            answers = self._dial(client, **options)
+            if protocol == MQTTv5 and not self._speaks_5 and _silent(client, answers, _PROBE_SECONDS):
+                answers += self._version_refusal()
+            if _silent(client, answers, self._timeout):
+                raise TimeoutError("no answer")
         except ssl.SSLCertVerificationError as error:
             raise BrokerError(
                 f"The certificate of {broker} is not trusted: {error.verify_message.rstrip('.')}. "
@@ -133,6 +121,50 @@ class Connector:
         if not answers or answers[0].is_failure:
             hang_up(client)
         return client, answers[0] if answers else None
+
+    def _version_refusal(self) -> list[ReasonCode]:
+        """amqtt misreads a full request in version 5 and waits for ever. It does refuse a bare one."""
+        probe = self._client(f"anuran-{secrets.token_hex(4)}", MQTTv5)
+        answers = []
+        with suppress(OSError):
+            answers = self._dial(probe)
+            _silent(probe, answers, self._timeout)
+            probe.disconnect()
+        hang_up(probe)
+        return [answer for answer in answers if answer.value == _UNSUPPORTED_VERSION]
+
+    def _client(self, client_id: str, protocol: MQTTProtocolVersion, clean_session: bool | None = None) -> Client:
+        client = Client(
+            CallbackAPIVersion.VERSION2, client_id, clean_session, protocol=protocol, reconnect_on_failure=False
+        )
+        client.connect_timeout = self._timeout
+        if self._tls:
+            client.tls_set_context(self._tls)
+        return client
+
+    def _dial(self, client: Client, **options: Any) -> list[ReasonCode]:
+        """Send the request, and return the list in which the answer will appear."""
+        answers: list[ReasonCode] = []
+
+        def on_connect(client: Client, userdata: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+            self.receive_maximum = getattr(properties, "ReceiveMaximum", 65_535)
+            answers.append(reason)
+
+        client.on_connect = on_connect
+        host, port, _ = self._settings.address
+        client.connect(host, port, self._keepalive, **options)
+        if isinstance(connection := client.socket(), socket.socket):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return answers
+
+
+def _silent(client: Client, answers: list[ReasonCode], seconds: float) -> bool:
+    """Whether the time passes with neither an answer nor a hang-up."""
+    deadline = time.monotonic() + seconds
+    while not answers and client.loop(0.1) == 0:
+        if not answers and time.monotonic() > deadline:
+            return True
+    return False
 
 
 def hang_up(client: Client) -> None:

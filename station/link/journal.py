@@ -26,6 +26,8 @@ RESERVE_BYTES = 4_000_000
 
 _DROP_ROWS = 100
 _DROP_STEPS = 200
+# A disk that is short of room for a moment must not cost the newest records, which the broker may have lost.
+_SPARED_ROWS = 10_000
 
 
 class QuotaFull(OSError):
@@ -242,16 +244,16 @@ class Journal:
             with suppress(OSError), self._reserve.open("wb") as reserve:
                 os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
         if self.bytes > self._quota:
-            self._shrink(0.98 * self._quota, marks, at_a_loss=self._drop_unsent)
+            self._shrink(0.98 * self._quota, marks, at_a_loss=self._drop_unsent, spared=0)
             if self.bytes > self._quota and needed and not self._drop_unsent:
                 raise QuotaFull(f"it has reached its quota of {self._quota / 1e6:g} MB with records not yet sent")
         elif disk_free < FLOOR_BYTES:
             with self._lock:
                 used, spare = self._sizes()
             if spare < needed:
-                self._shrink(used + spare - needed, marks, at_a_loss=False)
+                self._shrink(used + spare - needed, marks, at_a_loss=False, spared=_SPARED_ROWS)
 
-    def _shrink(self, target: float, marks: dict[str, Any], at_a_loss: bool) -> None:
+    def _shrink(self, target: float, marks: dict[str, Any], at_a_loss: bool, spared: int) -> None:
         """Drop what the centre confirmed, then what a broker took or a metered mode kept, then what is unsent."""
         with self._transaction() as db:
             self._mark(**{name: marks[name] for name in ("acked", "confirmed") if name in marks})
@@ -263,7 +265,7 @@ class Journal:
                 oldest_kept = db.execute("SELECT row, position FROM kept ORDER BY row LIMIT 1").fetchone()
                 through = min(before.confirmed, before.acked)
                 if through < first:
-                    through = before.acked
+                    through = before.acked - spared
                     if at_a_loss and oldest_kept and (oldest_kept[1] < first or through < first):
                         kept_lost += db.execute(
                             "DELETE FROM kept WHERE row < ?", (oldest_kept[0] + _DROP_ROWS,)

@@ -14,6 +14,7 @@ from station.link.writer import Writer
 
 _FETCH = 64
 _REFUSED_LIMIT = 20
+_ANSWER_SECONDS = 1.0  # For the centre to take in the end of a refill.
 
 
 class Outbox:
@@ -113,12 +114,15 @@ class Outbox:
         self.confirmed = base + min([stored.through, *(first - 1 for first, _ in stored.missing)])
         if self._next > base:
             self._next = max(self._next, self.confirmed + 1)
-        self._refill.clear()
-        self._wanted = _merged((base + first, base + end) for first, end in stored.missing)
+        wanted = _merged((base + first, base + end) for first, end in stored.missing)
+        if self._refill:
+            # What the centre lacks behind a running refill may still be on its way.
+            self._refill = _clipped(wanted, self._refill[0][0], self._refill[-1][1])
+        else:
+            self._wanted = wanted
 
     def _fetch(self) -> None:
-        now = time.monotonic()
-        if self._wanted and now >= self._refill_at:
+        if self._wanted and time.monotonic() >= self._refill_at:
             self._plan_refill()
         self._next = max(self._next, self._marks.first)
         # Fresh records pass a long refill. A backlog does not, since it would only widen the centre's gaps.
@@ -138,6 +142,7 @@ class Outbox:
             self._refill[0] = (last + 1, end)
         else:
             self._refill.popleft()
+            self._refill_at = max(self._refill_at, time.monotonic() + _ANSWER_SECONDS)
 
     def _plan_refill(self) -> None:
         """The centre repeats itself while a refill is on its way. A gap that will not close is tried ever less."""
@@ -145,14 +150,15 @@ class Outbox:
         if start != self._refill_from:
             self._refill_from, self._refill_delays = start, backoff(2.0, 900.0)
         self._refill_at = time.monotonic() + next(self._refill_delays)
-        for first, last in self._wanted:
-            if (gone := min(last, held_from - 1)) >= (start := max(first, self._expired + 1)):
-                self._expired = gone
-                span = {"first_seq": start - self._marks.base, "last_seq": gone - self._marks.base}
-                self._writer.put(loss_record("expired", gone - start + 1, **span))
-            if (first := max(first, held_from)) <= (last := min(last, self._next - 1)):
-                self._refill.append((first, last))
-        self._wanted = []
+        for first, last in _clipped(self._wanted, self._expired + 1, held_from - 1):
+            self._expired = last
+            span = {"first_seq": first - self._marks.base, "last_seq": last - self._marks.base}
+            self._writer.put(loss_record("expired", last - first + 1, **span))
+        self._refill, self._wanted = _clipped(self._wanted, held_from, self._next - 1), []
+
+
+def _clipped(ranges: Iterable[tuple[int, int]], low: int, high: int) -> deque[tuple[int, int]]:
+    return deque((max(first, low), min(last, high)) for first, last in ranges if max(first, low) <= min(last, high))
 
 
 def _merged(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 WINDOW = 20
 STALL_SECONDS = 30.0
 CENTRE_SECONDS = 3.0  # How long the centre may take to answer.
-LISTEN_SECONDS = 20.0
 
 _NO_SUBSCRIBER = 0x10
 _OFFLINE = wire.to_json({"status": "offline"})
@@ -53,15 +52,15 @@ class Publisher:
         self._settings = settings
         self._live = live
         self._figures = figures
-        self._metered = live and settings.send != "all"
-        self._encoding = settings.encoding or ("compact" if self._metered else "json")
+        metered = live and settings.send != "all"
+        self._encoding = settings.encoding or ("compact" if metered else "json")
         self._prefix = topics.topic(settings.station_id, "")
         # A live station takes its last connection over, so that a late will cannot follow its "online".
         self._connector = Connector(
             settings,
             f"anuran-{settings.station_id}" + ("" if live else f"-{secrets.token_hex(4)}"),
             will=(self._prefix + "status", _OFFLINE) if live else None,
-            keepalive=240 if self._metered else 60,
+            keepalive=240 if metered else 60,
         )
         self._health: Record | None = None
         self._health_due = False
@@ -167,19 +166,14 @@ class Publisher:
     def _deliver(self, client: Client) -> None:
         window = max(1, min(WINDOW, self._connector.receive_maximum))
         announced: str | None = ""
-        subscribed, listen_until = False, 0.0
+        client.subscribe(self._prefix + "stored")
         hold_until = time.monotonic() + CENTRE_SECONDS
         repeat_delays = backoff(CENTRE_SECONDS)
         repeat_after = next(repeat_delays)
         while not self._stopping:
             now, outbox = time.monotonic(), self._follow_journal()
-            # The centre answers every record, so a metered link listens only for a while after each health message.
-            if announced == "" or self._health_due or (outbox and outbox.refilling):
-                listen_until = now + LISTEN_SECONDS
-            if subscribed != (listening := not self._metered or now < listen_until):
-                (client.subscribe if listening else client.unsubscribe)(self._prefix + "stored")
-                subscribed = listening
-            if announced != (announced := outbox and outbox.id) and self._live:
+            if self._live and (journal := outbox.id if outbox else None) != announced:
+                announced = journal
                 self._notify(client, "status", wire.to_json({"status": "online", "journal": announced}))
                 self._health_due = True
 

@@ -21,6 +21,7 @@ from station.link.writer import Writer
 log = logging.getLogger(__name__)
 
 _HEALTH_SECONDS = {"all": 60, "clips": 900, "summaries": 3600}
+_CONFIRM_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ class Link:
                 return
             if outbox and outbox.id == marks.journal and acked == marks.last and not outbox.halted:
                 if self._live:
-                    settled = not outbox.heard_centre or self._settings.send != "all"
+                    settled = not outbox.heard_centre or time.monotonic() - moved > _CONFIRM_SECONDS
                 else:
                     # A centre may be about to answer for a new journal, unless the broker says that nobody listens.
                     nobody = publisher.unheard == publisher.delivered or time.monotonic() - moved > CENTRE_SECONDS

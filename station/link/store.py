@@ -77,6 +77,8 @@ def is_damage(error: Exception) -> bool:
 def open_to_read(path: Path, immutable: bool = False) -> sqlite3.Connection:
     db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable={int(immutable)}", uri=True)
     db.text_factory = lenient_text
+    # Nothing can be written here. This makes SQLite read a file that has lost its end, rather than refuse all of it.
+    db.execute("PRAGMA writable_schema=ON")
     return db
 
 

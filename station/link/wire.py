@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Annotated, Literal, Self
+from numbers import Integral
+from typing import Annotated, Any, Literal, NoReturn, Self
 
 import cbor2
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -25,7 +26,20 @@ class Malformed(ValueError):
     """A message that breaks the protocol."""
 
 
-_dump = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=float).encode
+def _refuse_tag(*_: object) -> NoReturn:
+    raise ValueError("a record has no CBOR tags")
+
+
+# Among these are references, with which a few bytes can stand for gigabytes.
+_NO_TAGS = dict.fromkeys(range(300), _refuse_tag)
+
+
+def _plain(number: Any) -> int | float:
+    """NumPy's numbers as Python's."""
+    return int(number) if isinstance(number, Integral) else float(number)
+
+
+_dump = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode
 
 
 def to_json(message: Record) -> bytes:
@@ -33,7 +47,7 @@ def to_json(message: Record) -> bytes:
     try:
         text = _dump(message)
     except ValueError:
-        text = _dump(json.loads(json.dumps(message, default=float), parse_constant=lambda _: None))
+        text = _dump(json.loads(json.dumps(message, default=_plain), parse_constant=lambda _: None))
     return text.encode(errors="replace")
 
 
@@ -60,8 +74,8 @@ def decode(topic: str, payload: bytes, layouts: Mapping[int, Layout] | None = No
         if kind != topics.COMPACT:
             record = from_json(payload, allow_inf_nan=False)
         elif payload[0] & 0x80:
-            # CBOR can hold much that JSON cannot, such as dates and cycles, and a record holds none of it.
-            record = from_json(json.dumps(cbor2.loads(payload)), allow_inf_nan=False)
+            # CBOR can hold much that JSON cannot, and a record holds none of it.
+            record = from_json(json.dumps(cbor2.loads(payload, semantic_decoders=_NO_TAGS)), allow_inf_nan=False)
         else:
             record = packed.unpack(payload, layouts or {})
         if not isinstance(record, dict):

@@ -1,0 +1,28 @@
+import pytest
+
+from station.link import writer
+from station.link.settings import LinkSettings
+from tests.support.mosquitto import Mosquitto
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def state_dir(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def settings(state_dir, monkeypatch):
+    """Makes the settings of station `pond`, which commits without its usual pause."""
+    monkeypatch.setattr(writer, "COMMIT_SECONDS", 0.02)
+
+    def make(broker=None, **options):
+        url = getattr(broker, "url", broker)
+        return LinkSettings(**{"broker": url, "station_id": "pond", "state_dir": state_dir} | options)
+
+    return make

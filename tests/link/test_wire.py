@@ -1,0 +1,154 @@
+import json
+import math
+
+import cbor2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from station.link import topics, wire
+from station.link.meter import meter, summary_record
+from station.link.settings import LinkSettings
+from tests.support.records import LABELS, call, clip, deployment
+
+IDENTITY = {"station": "pond", "journal": "5f0c2a91", "seq": 7}
+LAYOUTS = dict([wire.layout(deployment())])
+
+
+def counts(most):
+    return st.dictionaries(st.sampled_from(LABELS), st.integers(1, most))
+
+
+@given(
+    scores=st.tuples(*[st.integers(0, 100)] * 6),
+    labels=st.sets(st.sampled_from(LABELS)),
+    votes=counts(1000),
+    calls=counts(254),
+    seq=st.integers(1, 4_000_000_000),
+    milliseconds=st.integers(0, 10**11),
+    tenths=st.integers(-600, 0),
+    clock_set=st.booleans(),
+)
+def test_a_six_species_clip_fits_51_bytes_and_comes_back_whole(
+    scores, labels, votes, calls, seq, milliseconds, tenths, clock_set
+):
+    record = clip(milliseconds / 1000) | IDENTITY
+    record |= {"scores": {label: score / 100 for label, score in zip(LABELS, scores, strict=True)}}
+    record |= {"labels": sorted(labels), "votes": votes, "calls": calls, "seq": seq, "clock_set": clock_set}
+    record |= {"noise_db": tenths / 10, "temperature_c": (tenths + 400) / 10}
+    topic, payload = wire.encode(record, "compact")
+    assert topic == "anuran/v1/pond/c"
+    assert len(payload) <= 51
+    assert wire.decode(topic, payload, LAYOUTS) == record | {"start": 0.0, "end": 10.0}
+
+
+def test_an_hours_summary_fits_51_bytes_and_comes_back_whole():
+    _, tally = meter([clip(start, calls=20) for start in range(0, 3600, 10)], None, LinkSettings(send="summaries"))
+    record = summary_record(tally) | IDENTITY
+    topic, payload = wire.encode(record, "compact")
+    assert len(payload) <= 51
+    assert wire.decode(topic, payload, LAYOUTS) == record
+
+
+def test_the_bytes_of_a_packed_clip_never_change():
+    payload = wire.encode(clip(0) | IDENTITY, "compact")[1]
+    assert (
+        payload.hex()
+        == "15f0c2a91000000070b00710dadd16d25769bdda4a7423b8000000c3507d0e2104140200000040000008000001000000200000"
+    )
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        call(1),
+        deployment(),
+        clip(0, calls=255),
+        clip(0, temperature_c=300.0),
+        clip(0, boot="not-hex"),
+        clip(0) | {"time": None},
+        clip(0, source="ab12:1", replay="r1", file="étang/a.wav"),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["json", "compact"])
+def test_what_the_bit_fields_cannot_hold_is_sent_in_full(record, encoding):
+    assert wire.decode(*wire.encode(record | IDENTITY, encoding)) == record | IDENTITY
+
+
+def test_a_packed_clip_is_never_read_with_another_deployments_labels():
+    other = dict([wire.layout(deployment() | {"labels": ["Bufo spinosus", *LABELS[1:]]})])
+    with pytest.raises(wire.UnknownLayout):
+        wire.decode(*wire.encode(clip(0) | IDENTITY, "compact"), other)
+
+
+def test_the_station_is_the_topics_and_not_the_payloads():
+    assert wire.decode("anuran/v1/marsh/call", wire.to_json(call(1) | IDENTITY))["station"] == "marsh"
+
+
+def test_odd_values_still_make_strict_json():
+    text = wire.to_json({"a": math.nan, "b": -math.inf, "c": np.float32(0.5), "d": np.int64(3), "file": "caf\udce9"})
+    assert text == b'{"a":null,"b":null,"c":0.5,"d":3,"file":"caf?"}'
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seq": 0},
+        {"seq": "7"},
+        {"seq": True},
+        {"seq": 2**63},
+        {"journal": None},
+        {"type": "clip"},
+        {"type": ["call"]},
+        {"time": "2027-02-30T00:00:00.000Z"},
+        {"time": "2027-04-02T21:30:00"},
+        {"score": 1.5},
+        {"score": math.nan},
+        {"label": "a\x00b"},
+        {"file": "x" * 70_000},
+    ],
+    ids=lambda change: str(change)[:40],
+)
+def test_a_record_with_a_wrong_field_is_malformed(change):
+    with pytest.raises(wire.Malformed):
+        wire.decode("anuran/v1/pond/call", json.dumps(call(1) | IDENTITY | change).encode())
+
+
+def test_shared_references_in_cbor_cannot_blow_a_small_message_up():
+    nest = [0]
+    for _ in range(60):
+        nest = [nest, nest]
+    with pytest.raises(wire.Malformed):
+        wire.decode("anuran/v1/pond/c", b"\xa1\x61a" + cbor2.dumps(nest, value_sharing=True))
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([call(1), clip(0)]), st.sampled_from(["json", "compact"]), st.data())
+def test_a_garbled_message_decodes_or_is_refused_and_raises_nothing_else(record, encoding, data):
+    topic, payload = wire.encode(record | IDENTITY, encoding)
+    start = data.draw(st.integers(0, len(payload)))
+    garbled = payload[:start] + data.draw(st.binary(max_size=4)) + payload[start + data.draw(st.integers(0, 400)) :]
+    try:
+        assert wire.decode(topic, garbled, LAYOUTS)["seq"] >= 1
+    except (wire.Malformed, wire.UnknownLayout) as refusal:
+        assert "\n" not in str(refusal)
+
+
+def test_health_is_checked_and_keeps_its_other_fields():
+    assert wire.decode_notice("anuran/v1/pond/health", b'{"frames": 3}') == {"frames": 3, "station": "pond"}
+    with pytest.raises(wire.Malformed, match="last_seq"):
+        wire.decode_notice("anuran/v1/pond/health", b'{"last_seq": -1}')
+
+
+def test_stored_comes_back_as_it_was_sent():
+    stored = wire.Stored(journal="5f0c2a91", through=3, missing=[(4, 6)], last=9, last_time=call(1)["time"])
+    assert wire.Stored.decode(stored.encode()) == stored
+
+
+@pytest.mark.parametrize("station", ["", "a/b", "+", "#", "a/../b", "..", "$SYS", "a b", "a\n", "é", "x" * 65])
+def test_a_station_id_cannot_reach_into_another_topic(station):
+    with pytest.raises(ValueError, match="cannot be a station id"):
+        topics.topic(station, "call")
+    with pytest.raises(ValueError, match="cannot be a station id"):
+        LinkSettings(station_id=station)
