@@ -22,9 +22,8 @@ def main():
         print(f"{count:6} x {fault}")
     print(f"Spells in which {outcome.disk} made commits fail: {outcome.failed_commits}")
     print(f"Committed {outcome.committed}, undelivered {outcome.undelivered}, unjournalled {outcome.unjournalled}")
-    print(
-        f"Compared {outcome.compared}, disagreeing {outcome.disagreeing}, holes {outcome.holes}, repeats {outcome.repeats}"
-    )
+    print(f"Compared {outcome.compared}, disagreeing {outcome.disagreeing}, holes {outcome.holes}")
+    print(f"Arrived more than once: {outcome.repeats}")
     print(f"Worst kill -9: {outcome.worst_kill_records} records, {outcome.worst_kill_seconds:.2f} s")
     wrong = outcome.undelivered + outcome.unjournalled + outcome.disagreeing + outcome.holes
     sys.exit(wrong > 0 or outcome.worst_kill_seconds > 1)

@@ -13,7 +13,7 @@ from station.detect.records import Record, format_time
 
 Span = tuple[float, float, float]
 
-# A step of less than this share of the time since the last clock record is a crystal's drift.
+# A step of less than this share of the time since the clock last moved is a crystal's drift.
 _DRIFT = 200e-6
 _TOLERANCE_SECONDS = 0.1
 
@@ -74,9 +74,11 @@ class Corrections:
 
 def _spans(clocks: list[Record]) -> list[Span]:
     """Walk back from the newest reading of a set clock, which is the one to believe."""
+    # A restart of the program repeats the offset. That is no new reading.
+    readings = clocks[:1] + [b for a, b in pairwise(clocks) if abs(b["offset"] - a["offset"]) >= _TOLERANCE_SECONDS]
     spans = []
-    offset = clocks[-1]["offset"]
-    for later, earlier in pairwise(reversed(clocks)):
+    offset = readings[-1]["offset"]
+    for later, earlier in pairwise(reversed(readings)):
         step = later["offset"] - earlier["offset"]
         if abs(step) <= _DRIFT * (later["mono"] - earlier["mono"]):
             # Drift builds up after a reading, so it says nothing against that reading or those before it.

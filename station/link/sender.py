@@ -89,7 +89,7 @@ class Link:
         """Publish these fields with `figures`, at once if `problems` has changed. Never blocks."""
         if self._publisher and self._live:
             # The caller's minute is not exact, so a message that is nearly due goes now.
-            due = time.monotonic() - self._health_sent > self._health_seconds - 60
+            due = self._health_seconds == 60 or time.monotonic() - self._health_sent > self._health_seconds - 30
             if publish := due or fields.get("problems") != self._problems:
                 self._health_sent, self._problems = time.monotonic(), fields.get("problems")
             self._publisher.set_health(fields, publish)

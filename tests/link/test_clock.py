@@ -43,6 +43,12 @@ def test_a_season_of_daily_drift_does_not_move_the_first_night():
     assert clocks.apply(stamped(3600, TRUE)) == stamped(3600, TRUE)
 
 
+def test_drift_is_still_drift_just_after_a_restart():
+    readings = [(0, TRUE), (60 * DAY, TRUE), (60 * DAY + 30, TRUE + 100)]
+    clocks = Corrections([clock_record("b", mono, offset, True) for mono, offset in readings])
+    assert clocks.apply(stamped(3600, TRUE)) == stamped(3600, TRUE)
+
+
 def test_a_record_that_overtakes_its_clock_record_is_left_alone():
     record = stamped(700, TRUE + 3600)
     assert Corrections([clock_record("b", 5, TRUE, True)]).apply(record) is record
