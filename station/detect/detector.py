@@ -29,7 +29,7 @@ class Detector:
     def __init__(
         self, model: Model, rate: int | None = None, start: float = 0.0, species: Collection[str] | None = None
     ) -> None:
-        labels = _choose_labels(model, species)
+        labels = choose_labels(model, species)
         self._batch = _BATCH_SECONDS * (rate or model.rate)
         self._resampler = Resampler(rate or model.rate, model.rate)
         self._extractor = Extractor(model.features)
@@ -85,7 +85,8 @@ def warm_up(model: Model) -> None:
         rehearse()
 
 
-def _choose_labels(model: Model, species: Collection[str] | None) -> list[int]:
+def choose_labels(model: Model, species: Collection[str] | None) -> list[int]:
+    """Indices of the model's labels that belong to the given species; of all, where none is given."""
     if not species:
         return list(range(len(model.labels)))
     chosen = set()

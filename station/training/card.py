@@ -23,7 +23,7 @@ def advice(recordings: Sequence[Recording]) -> list[str]:
         lines.append(
             f"There are {background / 60:.0f} minutes of background, so the model learnt what to ignore mostly from "
             "synthetic noise and tones. To improve it, record 20 minutes or more at your site while none of these "
-            "species calls: birds at dawn, insects, rain, wind, traffic, voices and other frogs. Add them with no label."
+            "species calls: birds, insects, rain, wind, traffic, voices and other frogs. Give them no label."
         )
     groups = Counter(label for label, _ in {(label, r.group) for r in recordings for label in r.labels})
     if scarce := sorted(label for label, count in groups.items() if count < _ENOUGH_GROUPS):
@@ -44,9 +44,9 @@ def write_card(folder: Path, model: Model, recordings: Sequence[Recording]) -> N
     lines = [
         f"# Model {model.id}",
         "",
-        f"Trained with the recipe `{model.training['recipe']}` at {model.rate} Hz, on synthetic mixes of the recordings "
-        "in [credits.csv](credits.csv). Their terms apply to this model. Where a recording had no timed labels, its "
-        "call frames are model-labelled.",
+        f"Trained with the recipe `{model.training['recipe']}` at {model.rate} Hz, on synthetic mixes of the "
+        "recordings in [credits.csv](credits.csv), whose terms apply to it. Where a recording had no timed labels, "
+        "its call frames are model-labelled.",
         "",
         "| Label | Recordings | Groups | Minutes | Band, Hz | Threshold |",
         "|---|---|---|---|---|---|",
