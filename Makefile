@@ -1,0 +1,42 @@
+# Each target sets up all that it needs: Debian packages (through sudo unless you are root) and .venv.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint deploy/constraints.txt
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
+TEST_PACKAGES := chromium chromium-driver git libasound2-plugins libportaudio2 mosquitto mosquitto-clients openssl \
+	postgresql pulseaudio pulseaudio-utils systemd
+
+.PHONY: demo test lint setup packages
+
+demo: .venv/.demo
+	$(BIN)/station demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+setup: packages .venv/.test
+
+packages:
+	@test "$$(dpkg-query --show --showformat='$${db:Status-Status}\n' $(TEST_PACKAGES) 2>&1 | sort -u)" = installed \
+		|| { $(APT) $(TEST_PACKAGES); }
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(APT) python3-venv; }
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml deploy/constraints.txt | $(BIN)/pip
+	$(PIP) --editable '.[centre]'
+	touch $@
+
+.venv/.test: pyproject.toml deploy/constraints.txt tests/requirements-networks.txt | $(BIN)/pip
+	$(PIP) --no-compile --editable '.[train,centre,cluster,test]'
+	$(PIP) --no-compile --no-deps --requirement tests/requirements-networks.txt
+	touch $@
