@@ -1,0 +1,156 @@
+"""Opening the centre's database, on SQLite or PostgreSQL, at the schema that this release uses."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, inspect, make_url, select, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from station.errors import StationError
+from station.link.wire import to_json
+
+FORMAT_VERSION = 1
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+_DRIVERS = {"sqlite": "sqlite", "postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg"}
+_WRITER_LOCK = int.from_bytes(b"anuran")
+
+
+def default_database() -> str:
+    return str(Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "anuran-centre" / "centre.db")
+
+
+def open_database(address: str, *, create: bool = True) -> Engine:
+    """`address` is a URL or the path of a SQLite file."""
+    url = _url(address)
+    on_sqlite = url.drivername == "sqlite"
+    if on_sqlite and create:
+        Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
+    elif on_sqlite and not Path(url.database or "").is_file():
+        raise StationError(f"There is no database at {url.database}.")
+    engine = create_engine(
+        url,
+        json_serializer=lambda value: to_json(value).decode(),
+        pool_pre_ping=not on_sqlite,
+        max_overflow=40,
+        connect_args={"timeout": 60} if on_sqlite else {"connect_timeout": 10, "client_encoding": "utf8"},
+    )
+    if on_sqlite:
+        event.listen(engine, "connect", _tune_sqlite)
+    with database_faults(engine), engine.connect() as connection:
+        _migrate(connection, create)
+    return engine
+
+
+def name_of(engine: Engine) -> str:
+    """For messages: without any password."""
+    return str(engine.url.database if engine.name == "sqlite" else engine.url.set(drivername=engine.name, query={}))
+
+
+@contextmanager
+def database_faults(engine: Engine) -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        raise StationError(f"Cannot use the database {name_of(engine)}: {cause_of(error)}") from None
+
+
+def cause_of(error: Exception) -> str:
+    return str(getattr(error, "orig", error)).partition("\n")[0]
+
+
+@contextmanager
+def sole_writer(engine: Engine) -> Iterator[Connection]:
+    """A connection for the one process that stores records, and may therefore keep what it wrote in memory."""
+    taken = StationError(f"Another centre is using {name_of(engine)}. Stop it, or give this one its own --db.")
+    with engine.connect() as connection:
+        if engine.name == "sqlite":
+            with Path(f"{engine.url.database}.lock").open("w") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise taken from None
+                connection.exec_driver_sql("PRAGMA cache_size = -65536")
+                connection.exec_driver_sql("PRAGMA wal_autocheckpoint = 16384")
+                yield connection
+        else:
+            connection.detach()  # Closing it must release the lock, which a return to the pool would not.
+            if not connection.scalar(select(func.pg_try_advisory_lock(_WRITER_LOCK))):
+                raise taken
+            yield connection
+
+
+def insert_many(connection: Connection, table: Table, columns: list[str], rows: list[tuple[Any, ...]]) -> None:
+    """Insert plain values through the driver, several times as fast as SQLAlchemy's own statement."""
+    target = f"{table.name} ({', '.join(columns)})"
+    if rows and connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({', '.join('?' * len(columns))})", rows)
+    elif rows:
+        with connection.connection.cursor().copy(f"COPY {target} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+
+def upsert(connection: Connection, table: Table, rows: list[dict[str, Any]], *, adding: bool = False) -> None:
+    """Insert the rows, or write them over those with the same key: by sum if `adding`, but `longest` by maximum."""
+    if not rows:
+        return
+    on_sqlite = connection.dialect.name == "sqlite"
+    insert = sqlite.insert(table) if on_sqlite else postgresql.insert(table)
+    changes: dict[str, Any] = {}
+    for old in table.columns:
+        new = insert.excluded[old.name]
+        if old.name == "longest":
+            changes[old.name] = (func.max if on_sqlite else func.greatest)(old, new)
+        elif not old.primary_key:
+            changes[old.name] = old + new if adding else new
+    connection.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes), rows)
+
+
+def _url(address: str) -> URL:
+    try:
+        url = make_url(address) if "://" in address else URL.create("sqlite", database=address)
+        url = url.set(drivername=_DRIVERS[url.get_backend_name()])
+        if url.drivername != "sqlite":
+            return url
+        if url.database and url.database != ":memory:":
+            return url.set(database=str(Path(url.database).expanduser().resolve()))
+    except (ArgumentError, KeyError, ValueError):
+        pass
+    # The text is not repeated: it may hold a password.
+    raise StationError("--db must be the path of a SQLite file, sqlite:///PATH or postgresql://USER@HOST/NAME.")
+
+
+def _tune_sqlite(connection: Any, _: Any) -> None:
+    # Stations forget what the centre has confirmed, so a commit must outlast a power cut.
+    connection.execute("PRAGMA synchronous = FULL")
+
+
+def _migrate(connection: Connection, create: bool) -> None:
+    name, on_sqlite = name_of(connection.engine), connection.dialect.name == "sqlite"
+    tables = inspect(connection).get_table_names()
+    version = connection.scalar(text("SELECT version_num FROM alembic_version")) if "alembic_version" in tables else "0"
+    ours = "centre" in tables and str(version).isdigit()
+    if not ours and (tables or not create):
+        raise StationError(f"{name} is not a centre's database.{' Name a new or empty one.' if create else ''}")
+    if int(version) > FORMAT_VERSION:
+        raise StationError(
+            f"{name} has format {version}, from a newer release; this one reads up to {FORMAT_VERSION}. "
+            "Upgrade anuran-station."
+        )
+    if int(version) < FORMAT_VERSION:
+        from alembic import command, config  # Slow to import, and seldom needed.
+
+        if on_sqlite:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            # The driver starts no transaction for a change of schema, and half a migration could not be resumed.
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        command.upgrade(settings, "head")
+        connection.commit()

@@ -1,0 +1,112 @@
+"""Records as JSON Lines or CSV, with their night and any review of it."""
+
+import csv
+import io
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date
+from itertools import chain, islice
+from typing import Any
+
+from pydantic_core import to_json
+
+from station.centre.export.source import Source
+from station.centre.placing import Setup, local_time, night_of
+from station.centre.replays import HEARD
+from station.centre.season import Review
+from station.detect.records import Record
+from station.spreadsheet import as_text
+
+log = logging.getLogger(__name__)
+
+CSV_FIELDS = (
+    *("station", "type", "time", "night", "label", "score", "peak_hz", "snr_db", "chorus", "labels"),
+    *("confirmed", "rejected", "noise_db", "temperature_c", "inside_temperature_c", "clips", "start", "end", "file"),
+    *("latitude", "longitude", "model", "clock_set", "recorded_time", "journal", "seq"),
+)
+_BY_LABEL = ("scores", "votes", "calls", "positive")
+_CHUNK = 1000
+
+
+def jsonl(source: Source, every_replay: bool = False) -> Iterator[bytes]:
+    lines = (to_json(record) + b"\n" for record, _ in _reviewed(source, every_replay))
+    while chunk := b"".join(islice(lines, _CHUNK)):
+        yield chunk
+
+
+def csv_table(source: Source, every_replay: bool = False) -> Iterator[bytes]:
+    """A row for each call, clip and summary."""
+    fields = [*CSV_FIELDS, "superseded"] if every_replay else CSV_FIELDS
+    blanks = [None] * len(source.labels)
+
+    def row(record: Record, setup: Setup) -> list[Any]:
+        record = {"latitude": setup.latitude, "longitude": setup.longitude} | record
+        cells = [record.get(field) for field in fields]
+        for field in _BY_LABEL:
+            values = record.get(field)
+            if isinstance(values, dict):
+                # A label that was not listened for is blank; one that was, and was not heard, is 0.
+                cells += [values.get(label, 0 if label in setup.labels else None) for label in source.labels]
+            else:
+                cells += blanks
+        return cells
+
+    header = [*fields, *(f"{field} {label}" for field in _BY_LABEL for label in source.labels)]
+    heard = (row(record, setup) for record, setup in _reviewed(source, every_replay) if record["type"] in HEARD)
+    return delimited(chain([header], heard))
+
+
+def delimited(rows: Iterable[Iterable[Any]]) -> Iterator[bytes]:
+    """CSV in which no text can act as a formula."""
+    cells = ([_text(value) if isinstance(value, (str, list)) else value for value in row] for row in rows)
+    while chunk := list(islice(cells, _CHUNK)):
+        text = io.StringIO()
+        csv.writer(text).writerows(chunk)
+        yield text.getvalue().encode()
+
+
+def _text(value: str | list) -> str:
+    return as_text(value if isinstance(value, str) else ";".join(map(str, value)))
+
+
+def _reviewed(source: Source, every_replay: bool) -> Iterator[tuple[Record, Setup]]:
+    reviews: dict[tuple[str, date], dict[str, Review]] = defaultdict(dict)
+    for (station, label), nights in source.reviews.items():
+        for night, verdict in nights.items():
+            reviews[station, night][label] = verdict
+    left_out = 0
+    for record, (time, setup), counted in source.entries():
+        if not counted and not every_replay:
+            left_out += 1
+            continue
+        if not counted:
+            record["superseded"] = True
+        if record["type"] in HEARD and time is not None:
+            night = night_of(local_time(time, setup))
+            record["night"] = night.isoformat()
+            for label, verdict in reviews.get((record["station"], night), {}).items():
+                _follow(record, label, verdict)
+        yield record, setup
+    if left_out:
+        log.info("Left out %d records of recordings that were replayed again. --every-replay keeps them.", left_out)
+
+
+def _follow(record: Record, label: str, verdict: Review) -> None:
+    """Name the label under `confirmed` or `rejected`, and take a rejected one out of all that would be counted."""
+    if record["type"] == "call":
+        if record["label"] != label:
+            return
+        if verdict == "rejected":
+            record["label"] = None
+    else:
+        won = label in record["labels"] if record["type"] == "clip" else record["positive"].get(label)
+        if not won and label not in record.get("calls", ()):
+            return
+        if verdict == "rejected":
+            record.get("calls", {}).pop(label, None)
+            if record["type"] == "clip":
+                record["labels"] = [other for other in record["labels"] if other != label]
+            else:
+                record["positive"][label] = 0
+    record[verdict] = [*record[verdict], label] if isinstance(record.get(verdict), list) else [label]

@@ -1,0 +1,181 @@
+"""From hours of listening to calling nights and seasons, for one station and one species."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Literal, NamedTuple
+
+from station.centre.placing import Setup
+
+# A bird that fools the model goes on fooling it: three minutes on average.
+BURST_CLIPS = 18
+# In standard deviations. False clips alone pass the first on about 1 night in 30,000, the second on 1 in 45.
+CALLING_Z = 4
+POSSIBLE_Z = 2
+TEMPERATURE_STEP = 2
+
+Review = Literal["confirmed", "rejected"]
+Verdict = Literal["calling", "possible", "quiet", "confirmed", "rejected"]
+
+
+class Hour(NamedTuple):
+    """One hour of the station's clock. `longest` is the longest unbroken listening in it, in clips."""
+
+    night: date
+    hour: int
+    setup: Setup
+    clips: int
+    positive: int
+    longest: int
+    temperature_c: float | None
+    noise_db: float | None
+
+
+@dataclass(frozen=True)
+class Night:
+    """Noon of `night` to the next noon. More than `needed` positive clips make a calling night."""
+
+    night: date
+    clips: int
+    positive: int
+    needed: int
+    verdict: Verdict
+    temperature_c: float | None
+    noise_db: float | None
+    models: tuple[str, ...]
+    latitude: float | None
+    longitude: float | None
+
+    @property
+    def calling(self) -> bool:
+        return self.verdict in ("calling", "confirmed")
+
+    @property
+    def share(self) -> float:
+        return self.positive / self.clips
+
+
+@dataclass(frozen=True)
+class Season:
+    """`may_be_earlier` and `may_be_later`: the night before the first, or after the last, was not listened to."""
+
+    year: int
+    first: date | None
+    peak: date | None
+    last: date | None
+    may_be_earlier: bool
+    may_be_later: bool
+    calling_nights: int
+    nights: list[Night]
+
+
+@dataclass
+class TemperatureBand:
+    """Clips in hours whose mean air temperature was from `from_c` up to `TEMPERATURE_STEP` more."""
+
+    year: int
+    from_c: int
+    clips: int = 0
+    positive: int = 0
+
+
+def false_clip_limit(expected: float, burst: float, z: float) -> float:
+    """How many false clips a night can hold, `z` standard deviations above the `expected` number.
+
+    With bursts of mean length `burst` arriving at random, the count is compound Poisson, and its square root is close
+    to normal with variance burst / 2.
+    """
+    return (math.sqrt(expected) + z * math.sqrt(burst / 2)) ** 2
+
+
+def judge_nights(hours: Iterable[Hour], reviews: Mapping[date, Review]) -> list[Night]:
+    """Every night that was listened to, in order."""
+    by_night = defaultdict(list)
+    for hour in hours:
+        by_night[hour.night].append(hour)
+    return [_judge(by_night[night], reviews.get(night)) for night in sorted(by_night)]
+
+
+def _judge(hours: list[Hour], review: Review | None) -> Night:
+    clips = sum(hour.clips for hour in hours)
+    positive = sum(hour.positive for hour in hours)
+    # One resident bird can put all of a model's false clips on the same species.
+    expected = sum(hour.clips * hour.setup.false_clip_rate for hour in hours)
+    # A recorder that listens for a minute at a time catches only that much of a burst.
+    burst = min(BURST_CLIPS, max(1, max(hour.longest for hour in hours) / 2))
+    needed = int(false_clip_limit(expected, burst, CALLING_Z))
+    verdict: Verdict = "quiet"
+    if positive > needed:
+        verdict = "calling"
+    elif positive > min(false_clip_limit(expected, burst, POSSIBLE_Z), clips / 4):
+        verdict = "possible"
+    site = max(hours, key=lambda hour: (hour.positive, hour.clips)).setup
+    return Night(
+        night=hours[0].night,
+        clips=clips,
+        positive=positive,
+        needed=needed,
+        verdict=review or verdict,
+        temperature_c=_mean([(hour.temperature_c, hour.clips) for hour in hours if hour.temperature_c is not None]),
+        noise_db=_mean([(hour.noise_db, hour.clips) for hour in hours if hour.noise_db is not None]),
+        models=tuple(dict.fromkeys(hour.setup.model for hour in hours)),
+        latitude=site.latitude,
+        longitude=site.longitude,
+    )
+
+
+def _mean(weighted: list[tuple[float, int]]) -> float | None:
+    total = sum(weight for _, weight in weighted)
+    return round(sum(value * weight for value, weight in weighted) / total, 1) if total else None
+
+
+def usual_first_month(latitude: float | None) -> int:
+    """A year of calling begins in midwinter."""
+    return 7 if latitude is not None and latitude < 0 else 1
+
+
+def season_year(night: date, first_month: int) -> int:
+    """The calendar year in which this night's year of calling began."""
+    return night.year - (night.month < first_month)
+
+
+def find_seasons(nights: list[Night], first_month: int = 1) -> list[Season]:
+    """One for each year in which the station listened, in order."""
+    listened = {night.night for night in nights}
+    by_year = defaultdict(list)
+    for night in nights:
+        by_year[season_year(night.night, first_month)].append(night)
+    return [_season(year, by_year[year], listened) for year in sorted(by_year)]
+
+
+def _season(year: int, nights: list[Night], listened: set[date]) -> Season:
+    calling = [night for night in nights if night.calling]
+    if not calling:
+        return Season(year, None, None, None, False, False, 0, nights)
+    first, last = calling[0].night, calling[-1].night
+    # A night cut short in the middle of a chorus must not win by its share alone.
+    usual_clips = sorted(night.clips for night in calling)[len(calling) // 2]
+    peak = max(calling, key=lambda night: night.positive / max(night.clips, usual_clips)).night
+    day = timedelta(days=1)
+    return Season(
+        year, first, peak, last, first - day not in listened, last + day not in listened, len(calling), nights
+    )
+
+
+def temperature_bands(stations: Iterable[tuple[list[Hour], list[Night]]], first_month: int) -> list[TemperatureBand]:
+    """Calling against air temperature, from each station's hours and nights. Only calling nights' positives count."""
+    bands: dict[tuple[int, int], TemperatureBand] = {}
+    for hours, nights in stations:
+        calling = {night.night for night in nights if night.calling}
+        for hour in hours:
+            if hour.temperature_c is not None:
+                key = (
+                    season_year(hour.night, first_month),
+                    int(hour.temperature_c // TEMPERATURE_STEP) * TEMPERATURE_STEP,
+                )
+                band = bands.get(key) or bands.setdefault(key, TemperatureBand(*key))
+                band.clips += hour.clips
+                band.positive += hour.positive if hour.night in calling else 0
+    return [bands[key] for key in sorted(bands)]

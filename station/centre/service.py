@@ -1,0 +1,101 @@
+"""The running centre: a database, a subscriber and a web server, and a broker unless one is named."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import uvicorn
+from fastapi import FastAPI
+
+from station.centre.database import name_of, open_database
+from station.centre.subscriber import Subscriber
+from station.centre.web.app import make_app
+from station.centre.web.guard import is_loopback
+from station.errors import StationError
+from station.link.settings import BrokerSettings
+
+
+class WebSettings(NamedTuple):
+    host: str = "127.0.0.1"
+    port: int = 0
+    password: str | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+
+class Centre(NamedTuple):
+    """`stopped` is set if the centre fails; leaving its context then raises the cause."""
+
+    address: str
+    broker: str
+    database: str
+    subscribed: threading.Event
+    stopped: threading.Event
+
+
+@contextmanager
+def running_centre(database: str, broker: BrokerSettings, web: WebSettings, broker_port: int = 0) -> Iterator[Centre]:
+    """A port of 0 means any that is free."""
+    stop = threading.Event()
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(web))
+        engine = open_database(database)
+        stack.callback(engine.dispose)
+        if broker.broker is None:
+            from station.centre.broker import embedded_broker  # Slow to import, and a fleet has no use for it.
+
+            broker = BrokerSettings(broker=stack.enter_context(embedded_broker(broker_port)))
+        subscriber = Subscriber(engine, broker)
+        server = _server(make_app(engine, str(broker.broker), web.password, lambda: subscriber.trouble), web)
+
+        threads = stack.enter_context(ThreadPoolExecutor(2, "centre"))
+        jobs: list[Future] = [threads.submit(subscriber.run, stop), threads.submit(server.run, [listener])]
+        for job in jobs:
+            job.add_done_callback(lambda _: stop.set())
+        try:
+            while not (stop.wait(0.02) or (server.started and subscriber.opened.is_set())):
+                pass
+            if not stop.is_set():
+                host = f"[{web.host}]" if ":" in web.host else web.host
+                address = f"{'https' if web.cert_file else 'http'}://{host}:{listener.getsockname()[1]}/"
+                yield Centre(address, str(broker.broker), name_of(engine), subscriber.subscribed, stop)
+        finally:
+            stop.set()
+            server.should_exit = True
+        for job in jobs:
+            job.result()
+
+
+def _listen(web: WebSettings) -> socket.socket:
+    if not is_loopback(web.host) and not web.password:
+        raise StationError(
+            f"The pages give the positions of protected species, so serving them on {web.host!r} needs a password. "
+            "Give --web-password-file."
+        )
+    try:
+        return socket.create_server((web.host, web.port), family=socket.AF_INET6 if ":" in web.host else socket.AF_INET)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0]
+        raise StationError(f"Cannot serve pages on {web.host}:{web.port}: {cause}. Change --host or --port.") from None
+
+
+def _server(app: FastAPI, web: WebSettings) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=3,
+        ssl_certfile=web.cert_file,
+        ssl_keyfile=web.key_file,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise StationError(f"Cannot load the certificate {web.cert_file} and its key: {error.strerror}.") from None
+    return uvicorn.Server(config)

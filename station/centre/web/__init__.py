@@ -1,0 +1,1 @@
+"""The centre's pages and its JSON API."""

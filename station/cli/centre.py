@@ -1,0 +1,75 @@
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from station.cli.link_options import broker_options
+from station.errors import StationError, needs_extra
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+PORT = click.IntRange(0, 65535)
+
+
+@click.command()
+@click.option(
+    "--db", metavar="URL", help="SQLite file or postgresql:// URL.  [default: ~/.local/state/anuran-centre/centre.db]"
+)
+@click.option("--port", type=PORT, default=8080, show_default=True, metavar="N", help="Port of the pages; 0 takes any.")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Address of the pages. Any but loopback needs a password."
+)
+@click.option("--web-password-file", type=FILE, help="File that holds the password for the pages and the API.")
+@click.option("--web-cert-file", type=FILE, help="Certificate, to serve the pages over HTTPS.")
+@click.option("--web-key-file", type=FILE, help="Key of that certificate.")
+@click.option(
+    "--broker-port", type=PORT, default=1883, show_default=True, metavar="N", help="Port of the embedded broker."
+)
+@broker_options
+def command(
+    db: str | None,
+    port: int,
+    host: str,
+    web_password_file: Path | None,
+    web_cert_file: Path | None,
+    web_key_file: Path | None,
+    broker_port: int,
+    broker: dict[str, Any],
+) -> None:
+    """Store every station's records, and show the season in a browser.
+
+    Without --broker, an embedded broker serves this machine alone.
+    """
+    from station.link.settings import BrokerSettings, checked
+
+    settings = checked(BrokerSettings, **broker)
+    if broker and not settings.broker:
+        raise click.UsageError("Options for a broker need its address, as --broker.")
+    if web_key_file and not web_cert_file:
+        raise click.UsageError("--web-key-file needs --web-cert-file.")
+    password = _read_password(web_password_file) if web_password_file else None
+    with needs_extra("centre"):
+        from station.centre.database import default_database
+        from station.centre.service import WebSettings, running_centre
+
+        web = WebSettings(host, port, password, web_cert_file, web_key_file)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with (
+            suppress(KeyboardInterrupt),
+            running_centre(db or default_database(), settings, web, broker_port) as centre,
+        ):
+            if not settings.broker:
+                centre.subscribed.wait(10)
+            click.echo(f"Pages:    {centre.address}\nBroker:   {centre.broker}\nDatabase: {centre.database}")
+            centre.stopped.wait()
+
+
+def _read_password(path: Path) -> str:
+    try:
+        password = path.read_text(encoding="utf-8-sig").strip()
+    except UnicodeError:
+        raise StationError(f"{path} is not UTF-8 text. Save the password again as UTF-8.") from None
+    if not password or "\n" in password:
+        raise StationError(f"{path} must hold the password for the pages, on one line.")
+    return password

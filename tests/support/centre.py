@@ -1,0 +1,130 @@
+"""The centre as a process, a browser to look at it, and a simulated fleet to fill it."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+from datetime import date, timedelta
+
+from station.centre import reports
+from station.centre.database import open_database, sole_writer
+from station.centre.export.formats import export
+from station.centre.export.from_database import database_source
+from station.centre.placing import Setup
+from station.centre.season import Hour
+from station.centre.store import Message, Store
+from station.demo.season import HOURS, two_springs
+from station.link import topics, wire
+from tests.support import STATION, program
+from tests.support.records import call, deployment
+
+MIDWIFE, NATTERJACK = "Alytes obstetricans", "Epidalea calamita"
+
+
+class CentreProcess:
+    def __init__(self, database, *options):
+        self._command = [*STATION, "centre", "--db", str(database), "--port", "0", *map(str, options)]
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.PIPE, text=True)
+        lines = [self.process.stdout.readline() for _ in range(3)]
+        assert all(lines), "the centre did not start"
+        self.address, self.broker = lines[0].split()[1], lines[1].split()[1]
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        if self.process.returncode is None:
+            self.kill()
+
+
+@contextmanager
+def opened_store(database):
+    """A Store, and the engine through which to read what it commits."""
+    engine = open_database(str(database))
+    try:
+        with sole_writer(engine) as connection:
+            yield Store(connection), engine
+    finally:
+        engine.dispose()
+
+
+def messages(records, station="pond", journal="0000aaaa", first=1, encoding="json"):
+    identity = {"station": station, "journal": journal}
+    return [
+        Message(*wire.encode(record | identity | {"seq": seq}, encoding)) for seq, record in enumerate(records, first)
+    ]
+
+
+def notice(kind, station="pond", retained=False, **fields):
+    return Message(topics.topic(station, kind), json.dumps(fields).encode(), retained)
+
+
+def one_pass(replay, day, records, source="abc:1"):
+    """The records of one replay of a recording, which finished on that `day` of May."""
+    identity = {"source": source, "replay": replay, "file": "pond/a.wav"}
+    closing = {"type": "replay", "time": None, "records": len(records), "finished": f"2027-05-{day:02}T12:00:00.000Z"}
+    live = ("boot", "mono", "clock_set")
+    return [{k: v for k, v in one.items() if k not in live} | identity for one in [deployment(), *records, closing]]
+
+
+def exported(engine, **options):
+    with engine.connect() as connection:
+        return [
+            json.loads(line) for line in b"".join(export(database_source(connection), "jsonl", **options)).splitlines()
+        ]
+
+
+def simulated_hours(year, positive, rate):
+    """A simulated year's clips, by night, as the tallies would hold them."""
+    setup, counts = Setup(false_clip_rate=rate), positive.reshape(year.nights, HOURS, -1).sum(axis=2).tolist()
+    return [
+        Hour(year.start + timedelta(night), hour, setup, 360, count, 360, None, None)
+        for night, hours in enumerate(counts)
+        for hour, count in enumerate(hours)
+    ]
+
+
+def fill_with_a_fleet(store, engine):
+    """Two simulated springs at three ponds, with reviews, and three stations in trouble."""
+    well = {"microphone": "listening", "clock_set": True, "disk_free_mb": 21_400, "battery_v": 12.7, "noise_db": -61.0}
+    for seed, name in enumerate(["simulated-dunes", "simulated-marsh", "simulated-quarry"]):
+        spans = {NATTERJACK: (22 + 9 * seed, 92 + 9 * seed), MIDWIFE: (60, 125)}
+        calls = [call(3.1 * i, label=[MIDWIFE, NATTERJACK][i % 3 == 0], chorus=i % 6 == 0) for i in range(6)]
+        store.add(messages([*two_springs(seed, spans, 2026), *calls], name))
+        store.add([notice("status", name, status="online"), notice("health", name, **well)])
+    troubles = {
+        "simulated-ditch": {"microphone": "absent", "problems": ['"USB PnP" is not plugged in.'], "clock_set": False},
+        "simulated-weir": {"clipped_percent": 4.2, "disk_free_mb": 31},
+    }
+    for name, trouble in troubles.items():
+        backlog = {"journal": "0000aaaa", "first_seq": 41, "last_seq": 2900, "backlog": 2800}
+        store.add(messages([call(i, clock_set=False) for i in range(3)], name, first=60))
+        store.add([notice("status", name, status="online"), notice("health", name, **well | trouble | backlog)])
+    store.add([notice("status", "simulated-weir", status="offline"), Message("anuran/v1/simulated-weir/clip", b"{")])
+    with engine.connect() as connection:
+        reports.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 3, 28), "confirmed")
+        reports.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 4, 24), "rejected")
+
+
+@contextmanager
+def chromium():
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium")
+    for argument in "--headless=new", "--no-sandbox", "--disable-dev-shm-usage", "--disable-gpu", "--hide-scrollbars":
+        options.add_argument(argument)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as browser:
+        yield browser
+
+
+def resize(browser, width, height=900):
+    metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
