@@ -35,7 +35,11 @@ def command(
     gc.disable()  # Loading makes no garbage worth the search. `serve` turns it on again.
     from station.daemon.config import load_config
 
-    options = {"audio": {"device": device, "block_ms": block_ms}, "detect": {"model_dir": model}, "link": link}
+    options: dict[str, Any] = {
+        "audio": {"device": device, "block_ms": block_ms},
+        "detect": {"model_dir": model},
+        "link": link,
+    }
     config = load_config(path, options)
 
     from station.daemon.process import serve

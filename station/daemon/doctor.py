@@ -18,7 +18,7 @@ from station.detect.model import Model
 from station.errors import StationError
 from station.link.check import check_broker
 
-LISTEN_SECONDS = 3
+LISTEN_SECONDS = 2
 FAINTEST_DB = -85  # The last bit or two of a 16-bit converter.
 
 

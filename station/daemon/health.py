@@ -78,14 +78,14 @@ class Health:
         self._troubles = troubles
 
     def fields(self) -> Record:
-        now, ring, state = self._counts(), self._source.ring, self._source.condition[0]
+        now, state = self._counts(), self._source.condition[0]
         return {
             "time": format_time(self._clock.utc(now.moment)),
             "clock_set": self._clock.is_set,
             "uptime_s": round(now.moment - self._began.moment, 1),
             "microphone": state,
             "device": self._source.device,
-            "rate": ring.rate if ring else None,
+            "rate": self._listener.rate or None,
             "frames": self._listener.frames,
             "dropped_frames": now.dropped,
             "overruns": self._listener.timeline.overruns,

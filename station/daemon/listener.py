@@ -51,12 +51,13 @@ class Listener:
         excerpts: Excerpts | None = None,
     ) -> None:
         self.frames = 0
+        self.rate = 0  # of the latest sound
         self.latencies = Latencies()
         self.timeline = Timeline()
         self._model, self._found, self._species, self._excerpts = model, found, species, excerpts
         self._detector: Detector | None = None
         self._silence: list[Block] = []
-        self._rate = self._samples = 0
+        self._samples = 0
         self._start = 0.0  # of the stretch, in seconds into the run
         self._last_end: tuple[float, float] | None = None  # of the stretch before: into the run, and monotonic
         self._paused = True
@@ -94,7 +95,7 @@ class Listener:
         if self._last_end:
             into_run, moment = self._last_end
             self._start = math.ceil(100 * (into_run + max(0, self.timeline.origin - moment))) / 100
-        self._rate, self._samples = rate, 0
+        self.rate, self._samples = rate, 0
         self._detector = Detector(self._model, rate=rate, start=self._start, species=self._species)
         return self._detector
 
@@ -114,7 +115,7 @@ class Listener:
         before = detector.frames
         self._report(detector.flush())
         self.frames += detector.frames - before
-        seconds = self._samples / self._rate
+        seconds = self._samples / self.rate
         self._detector, self._last_end = None, (self._start + seconds, self.timeline.origin + seconds)
         if self._excerpts:
             self._excerpts.finish()

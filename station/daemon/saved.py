@@ -1,17 +1,16 @@
-"""The best calls of each night, as FLAC files that a person can check."""
+"""The best calls of each night, as WAV files that a person can check."""
 
-import io
 import queue
 import re
 import shutil
 import threading
+import wave
 from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
 from station.daemon.config import Saved
 from station.daemon.excerpts import Excerpt, merit
@@ -20,17 +19,17 @@ from station.detect.records import format_time
 TIDY_SECONDS = 60
 MOST_WAITING = 16
 
-_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z_(\d\.\d\d)_(-?\d+)dB(_clock-unset)?\.flac")
+_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z_(\d\.\d\d)_(-?\d+)dB(_clock-unset)?\.wav")
 
 
 def _ranked(folder: Path) -> list[tuple[tuple[float, float], Path]]:
     """The excerpts in a folder with their merits, best first. Files that a user has put there are left alone."""
-    matches = ((_NAME.fullmatch(path.name), path) for path in folder.glob("*.flac"))
+    matches = ((_NAME.fullmatch(path.name), path) for path in folder.glob("*.wav"))
     return sorted((((float(match[1]), float(match[2])), path) for match, path in matches if match), reverse=True)
 
 
 class SavedAudio:
-    """Writes FOLDER/NIGHT/LABEL/TIME_SCORE_SNR.flac from a thread of its own. A night is named for its evening."""
+    """Writes FOLDER/NIGHT/LABEL/TIME_SCORE_SNR.wav from a thread of its own. A night is named for its evening."""
 
     def __init__(self, folder: Path, settings: Saved, zone: tzinfo) -> None:
         self.problem: str | None = None
@@ -72,15 +71,18 @@ class SavedAudio:
         beaten = rivals[self._settings.per_night - 1 :]
         if beaten and (score, snr_db) <= beaten[0][0]:
             return
-        flac = io.BytesIO()
-        soundfile.write(flac, np.clip(np.nan_to_num(excerpt.samples()), -1, 1), excerpt.rate, "PCM_16", format="FLAC")
-        if not self._tidy(room_for=flac.getbuffer().nbytes):
+        samples = excerpt.samples()
+        samples *= 32767
+        pcm = samples.clip(-32767, 32767, out=samples).astype(np.int16)
+        if not self._tidy(room_for=pcm.nbytes):
             return
         folder.mkdir(parents=True, exist_ok=True)
         partial = self._folder / ".partial"
-        partial.write_bytes(flac.getbuffer())
+        with partial.open("wb") as file, wave.open(file, "wb") as sound:
+            sound.setparams((1, 2, excerpt.rate, len(pcm), "NONE", ""))
+            sound.writeframes(pcm.data)
         stamp = re.sub("[-:]", "", format_time(time))
-        partial.replace(folder / f"{stamp}_{score:.2f}_{snr_db}dB{'' if clock_set else '_clock-unset'}.flac")
+        partial.replace(folder / f"{stamp}_{score:.2f}_{snr_db}dB{'' if clock_set else '_clock-unset'}.wav")
         for _, path in beaten:
             path.unlink(missing_ok=True)
         self.problem = None

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 HEALTH_SECONDS = 60
 POLL_SECONDS = 30
-CLOCK_SECONDS = 3
+CLOCK_SECONDS = 5
 
 
 def run(config: Config, source: Source, stop: threading.Event | None = None, duration: float = math.inf) -> Record:
@@ -77,7 +77,7 @@ class Station:
         config = self._config
         if config.state_dir:
             self._link = link = Link(config.link, live=True)
-            stack.callback(lambda: log.info("%s", link.close()))
+            stack.callback(lambda: log.info("%s", link.close()) if config.link.broker else link.close())
             self._saved = SavedAudio(config.state_dir / "audio", config.saved, config.site.zone)
             stack.callback(self._saved.close)
         if not config.link.broker and not self._quiet:

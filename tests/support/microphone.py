@@ -14,10 +14,11 @@ from tests.support import missing, program
 class VirtualMicrophone:
     """Plugged in on entry. A process hears it when it is started with `environment`."""
 
-    def __init__(self, rate=48000, channels=1):
+    def __init__(self, rate=48000, channels=1, prompt=True):
+        """Unless it is `prompt`, the first block can take 2 s, and the server wakes its clients less often."""
         if not ctypes.util.find_library("portaudio"):
             missing("libportaudio2 is not installed")
-        self.sink = f"module-null-sink sink_name=pond rate={rate} channels={channels} norewinds=1"
+        self.sink = f"module-null-sink sink_name=pond rate={rate} channels={channels} norewinds={int(prompt)}"
         # The path of a Unix socket is limited to about 100 bytes, which pytest's folders can exceed.
         self.folder = tempfile.TemporaryDirectory()
         self.socket = Path(self.folder.name, "native")
