@@ -1,11 +1,15 @@
 """Folds that keep each recordist or source together."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from station.errors import StationError
+
+Item = TypeVar("Item")
 
 
 def group_folds(groups: Sequence[str], truth: NDArray[np.bool_], count: int, seed: int = 0) -> NDArray[np.intp]:
@@ -38,3 +42,12 @@ def group_folds(groups: Sequence[str], truth: NDArray[np.bool_], count: int, see
         folds[index] = np.argmin(loads)
         loads[folds[index]] += sizes[index]
     return folds[group]
+
+
+def take_turns(items: Sequence[Item], group: Callable[[Item], str], most: int, rng: np.random.Generator) -> list[Item]:
+    """A random choice, to which every group gives its first item before any gives its second."""
+    turns, given = {}, Counter[str]()
+    for index in rng.permutation(len(items)):
+        turns[index] = given[group(items[index])]
+        given[group(items[index])] += 1
+    return [items[index] for index in sorted(turns, key=turns.__getitem__)[:most]]

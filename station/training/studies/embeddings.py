@@ -12,10 +12,10 @@ import matplotlib
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from tqdm import tqdm
 
 from station.errors import StationError, needs_extra
 from station.features.spectrograms import SPECTROGRAMS
+from station.training.progress import progress
 
 RANGE_DB = 80
 BATCH = 16
@@ -79,13 +79,13 @@ def embed(network: Network, clips: NDArray[np.float32], folder: Path) -> dict[tu
         return [_load(path) for path in paths]
 
     features = {}
-    with tqdm(desc=Path(network.name).name, total=len(SPECTROGRAMS) * len(clips), unit="picture") as progress:
+    with progress(None, Path(network.name).name, "pictures", len(SPECTROGRAMS) * len(clips)) as bar:
         for kind, spectrogram in SPECTROGRAMS.items():
             rows = []
             for start in range(0, len(clips), BATCH):
                 batch = [picture(spectrogram(clip)) for clip in clips[start : start + BATCH]]
                 rows += cached(batch)
-                progress.update(len(batch))
+                bar.update(len(batch))
             for layer, values in zip(network.layers, zip(*rows, strict=True), strict=True):
                 features[layer, kind] = np.stack(values)
     return features

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from station.detect.records import CLIP_SECONDS
 from station.features.spectrograms import RATE
 from station.training.excerpts import Excerpt, as_decisions, at_level, read
+from station.training.progress import progress
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def mixed_clips(
 
 def _read(sources: list[list[Excerpt]]) -> dict[Excerpt, NDArray[np.float32]]:
     items = dict.fromkeys(item for source in sources for item in source)
-    return dict(tqdm(read(items, RATE), "Reading", len(items), unit="clip"))
+    return dict(progress(read(items, RATE), "Reading", "clips", len(items)))
 
 
 def _clips(sounds: list, sources: list[list[Excerpt]], folds: NDArray[np.intp], labels: list[str]) -> Clips:

@@ -8,7 +8,6 @@ import numpy as np
 from joblib import Parallel, delayed
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from station.features.extractor import FEATURE_NAMES, FeatureSettings, extract
 from station.features.spectrograms import CQT_HZ, FFT_HZ, GAMMATONE_HZ, RATE, SPECTROGRAMS
@@ -16,6 +15,7 @@ from station.plot import new_figure
 from station.training.dataset import Recording
 from station.training.excerpts import as_decisions, comparable_labels, cut
 from station.training.metrics import Bootstrap, Score, interval, multi_label_scores, outperforming
+from station.training.progress import progress
 from station.training.report import Report, Row
 from station.training.splits import group_folds
 from station.training.studies.embeddings import Network, embed, picture
@@ -107,7 +107,7 @@ def cross_validate(
         for s, fold in tasks
     )
     outcomes: dict[Setup, list[Outcome]] = {setup: [] for setup in setups}
-    for outcome, (setup, _) in zip(tqdm(results, "Classifiers", len(tasks), unit="fold"), tasks, strict=True):
+    for outcome, (setup, _) in zip(progress(results, "Classifiers", "folds", len(tasks)), tasks, strict=True):
         outcomes[setup].append(outcome)
     return outcomes
 

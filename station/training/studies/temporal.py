@@ -1,7 +1,6 @@
 """Luque et al. 2018: which way of using time best names the species of a recording."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +13,10 @@ from station.errors import StationError
 from station.features.columns import FeatureSettings
 from station.training.dataset import Recording
 from station.training.excerpts import comparable_labels
+from station.training.progress import progress
 from station.training.report import Report, Row
 from station.training.sources import load_sources
-from station.training.splits import group_folds
+from station.training.splits import group_folds, take_turns
 from station.training.studies.classifiers import CLASSIFIERS
 from station.training.studies.rounds import ALL_FEATURES, FULL, QUICK, Effort, Round
 from station.training.studies.sounds import NOISE, Classes, Sound, cleanest, sounds_of
@@ -40,31 +40,20 @@ def study_sounds(
     patterns = list(read_sounds(marked, labels))
     if marked and (lacking := sorted(set(labels) - {labels[sound.kind - 1] for sound in patterns if sound.kind})):
         raise StationError(f"The patterns hold no clip of {', '.join(lacking)} alone. Add one for each label.")
+    rng, chosen = np.random.default_rng(seed), set()
+    for label in labels:
+        chosen.update(take_turns([r for r in free if label in r.labels], lambda r: r.group, most, rng))
     busiest: dict[tuple[Recording, int], Sound] = {}
-    for sound in read_sounds(take_turns(free, labels, most, seed), labels):
+    for sound in read_sounds([recording for recording in free if recording in chosen], labels):
         if sound.kind != NOISE:
             key = sound.recording, sound.kind
             busiest[key] = max(busiest.get(key, sound), sound, key=lambda sound: np.count_nonzero(sound.classes))
     return list(busiest.values()), patterns, labels
 
 
-def take_turns(recordings: Sequence[Recording], labels: Sequence[str], most: int, seed: int) -> list[Recording]:
-    """Up to `most` recordings of each label, to which every group gives its first before any gives its second."""
-    shuffled = [recordings[index] for index in np.random.default_rng(seed).permutation(len(recordings))]
-    chosen = set()
-    for label in labels:
-        turns, given = {}, Counter[str]()
-        for recording in shuffled:
-            if label in recording.labels:
-                turns[recording] = given[recording.group]
-                given[recording.group] += 1
-        chosen.update(sorted(turns, key=turns.__getitem__)[:most])
-    return [recording for recording in recordings if recording in chosen]
-
-
 def read_sounds(recordings: Sequence[Recording], labels: Sequence[str]) -> Iterator[Sound]:
     settings = FeatureSettings()
-    for recording in tqdm(recordings, "Features", unit="file", disable=not recordings):
+    for recording in progress(recordings, "Features", "files"):
         try:
             # One at a time, so that no test recording has a say in where a pattern's calls are found.
             sources = load_sources([recording], settings, seed=0)
@@ -84,7 +73,7 @@ def part(sounds: Sequence[Sound], chosen: NDArray[np.bool_]) -> list[Sound]:
     return [sound for sound, keep in zip(sounds, chosen, strict=True) if keep]
 
 
-def make_rounds(sounds: list[Sound], patterns: list[Sound], effort: Effort, seed: int, progress: tqdm) -> list[Round]:
+def make_rounds(sounds: list[Sound], patterns: list[Sound], effort: Effort, seed: int, bar: tqdm) -> list[Round]:
     """Folds take turns as test, validation and source of patterns, so that every clip is tested once."""
     count = 2 if patterns else 3
     folds = deal(sounds, count, seed)
@@ -92,13 +81,13 @@ def make_rounds(sounds: list[Sound], patterns: list[Sound], effort: Effort, seed
     if any(len({sound.kind for sound in fold}) < 2 for fold in parts):
         raise StationError(f"The groups cannot be split into {count} parts of two labels each. Add other groups.")
     return [
-        Round(patterns or cleanest(parts[turn - 2]), parts[turn - 1], parts[turn], effort, seed, progress)
+        Round(patterns or cleanest(parts[turn - 2]), parts[turn - 1], parts[turn], effort, seed, bar)
         for turn in range(count)
     ]
 
 
 def compare_selection(
-    sounds: list[Sound], patterns: list[Sound], effort: Effort, seed: int, progress: tqdm
+    sounds: list[Sound], patterns: list[Sound], effort: Effort, seed: int, bar: tqdm
 ) -> dict[tuple[str, str], Classes]:
     """Every clip's vote under NTA with 18 features, trained on patterns or on all of the other three folds."""
     folds = deal(sounds, min(4, len({sound.recording.group for sound in sounds})), seed)
@@ -107,7 +96,7 @@ def compare_selection(
     for fold in np.unique(folds):
         others, test = part(sounds, folds != fold), part(sounds, folds == fold)
         for way, training in (("Instance selection", patterns or cleanest(others)), ("Cross-validation", others)):
-            for trial, found in Round(training, [], test, effort, seed, progress).answers(trials, test).items():
+            for trial, found in Round(training, [], test, effort, seed, bar).answers(trials, test).items():
                 votes.setdefault((way, trial.classifier), np.zeros(len(sounds), np.intp))[folds == fold] = found.votes
     return votes
 
@@ -121,15 +110,15 @@ def run(
         report.warning("A quick run: few clips and small grids. Leave out --quick for figures to quote.")
     effort, most = (QUICK, MOST_QUICK_CLIPS_OF_A_LABEL) if quick else (FULL, MOST_CLIPS_OF_A_LABEL)
     sounds, patterns, labels = study_sounds(recordings, marked, most, seed)
-    with tqdm(unit=" trials") as progress:
-        rounds, choices, answers = make_rounds(sounds, patterns, effort, seed, progress), [], []
+    with progress(None, "Round 1", "trials") as bar:
+        rounds, choices, answers = make_rounds(sounds, patterns, effort, seed, bar), [], []
         for number, turn in enumerate(rounds, 1):
-            progress.set_description(f"Round {number} of {len(rounds)}")
+            bar.set_description(f"Round {number} of {len(rounds)}", refresh=False)
             choices.append(turn.choose())
             answers.append(turn.answers((t for choice in choices[-1].values() for t in choice.rivals), turn.test))
-        progress.set_description("Instance selection")
+        bar.set_description("Instance selection", refresh=False)
         tested = [sound for turn in rounds for sound in turn.test]
-        selection = compare_selection(tested, patterns, effort, seed, progress)
+        selection = compare_selection(tested, patterns, effort, seed, bar)
     summary = describe(report, Findings(labels, tested, rounds, choices, answers, selection, seed))
     report.write()
     return summary
