@@ -38,7 +38,7 @@ def portaudio() -> Any:
 
 def stable_name(name: str) -> str:
     """A device's name without its card number, which can change at any boot."""
-    return re.sub(r"\(?(plug)?hw:\d+(,\d+)?\)?", "", name).strip()
+    return " ".join(re.sub(r"\(?(plug)?hw:\d+(,\d+)?\)?", "", name).split())
 
 
 def choose_input(wanted: str, devices: list[dict[str, Any]]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Microphone(Source):
         super().__init__()
         self.inputs: list[dict[str, Any]] = []  # as last seen
         self._name, self._block_ms, self._rate, self._channel = name, block_ms, rate, channel
-        self._deadline = math.inf
+        self._called = self._deadline = math.inf  # of the PortAudio call in progress
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_open, name="microphone", daemon=True)
 
@@ -87,13 +87,20 @@ class Microphone(Source):
     def ended(self) -> bool:
         return self.hung or not self._thread.is_alive()
 
+    @property
+    def condition(self) -> tuple[str, str | None]:
+        if not self.fault and time.monotonic() - self._called > STALL_SECONDS:
+            return "stalled", "PortAudio does not answer. Unplug the microphone and plug it in again, or reboot."
+        return super().condition
+
     @contextmanager
     def _within(self, seconds: float) -> Iterator[None]:
-        self._deadline = time.monotonic() + seconds
+        self._called = time.monotonic()
+        self._deadline = self._called + seconds
         try:
             yield
         finally:
-            self._deadline = math.inf
+            self._called = self._deadline = math.inf
 
     def _keep_open(self) -> None:
         try:

@@ -174,7 +174,7 @@ def _from_file(path: Path) -> Iterator[Setting]:
         raise StationError(f"{path} is not UTF-8 text. Save it again with that encoding.") from None
     except tomllib.TOMLDecodeError as error:
         raise StationError(
-            f'{path} is not TOML: {error}. Write text in "straight quotes", and numbers with a point, as in 37.5.'
+            f'{path} is not TOML: {error}. Use plain spaces, "straight quotes", and numbers with a point, as in 37.5.'
         ) from None
     for table, values in document.items():
         if not isinstance(values, dict):

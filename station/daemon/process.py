@@ -62,8 +62,8 @@ def serve(config: Config, duration: float = math.inf) -> None:
     fault = None
     if crashed.is_set():
         fault = "A part of the station failed, as shown above."
-    elif not health["frames"] and not stop.is_set() and health["microphone"] != "resting":
-        fault = f"Nothing was heard. {microphone.condition[1] or 'The microphone had not started yet.'}"
+    elif not health["frames"] and not stop.is_set() and health["microphone"] in ("absent", "stalled"):
+        fault = f"Nothing was heard. {microphone.condition[1]}"
     if microphone.hung:
         if left > 0 and not stop.is_set():
             _restart(left)

@@ -59,9 +59,15 @@ class Timeline:
     def _cut(self) -> Iterator[Block | None]:
         if not self._held:
             return
+        # A sound server keeps the oldest sound and drops the newest, so a backlog delivered at once precedes the gap.
+        while (block := self._held[0]).arrived - block.seconds - self._held_origin > LATE_SECONDS and not block.overrun:
+            self._held_origin += block.seconds
+            self._held_samples -= len(block.samples)
+            self._passed += len(block.samples)
+            yield self._held.pop(0)
         yield None
         self.overruns += 1
-        self.lost_seconds += max(0, self._held_origin - self.origin - self._passed / self._held[0].rate)
+        self.lost_seconds += max(0, self._held_origin - self.origin - self._passed / block.rate)
         self.origin, self._passed = self._held_origin, 0
         yield from self._release()
 

@@ -69,3 +69,11 @@ def test_a_backlog_that_follows_an_overrun_is_not_counted_as_lost():
     timeline, errors, _ = follow(20, lost=[(5, 6)], delay=lambda end: 6.5 - end if 6 < end < 6.5 else 0)
     assert timeline.lost_seconds == pytest.approx(1)
     assert errors.max() < 0.001
+
+
+def test_a_sound_servers_backlog_keeps_its_place_before_the_gap():
+    timeline, errors, cuts = follow(
+        30, lost=[(15, 20)], flagged=False, delay=lambda end: 20 - end if 5 < end < 20 else 0
+    )
+    assert cuts == pytest.approx([15], abs=0.11) and timeline.lost_seconds == pytest.approx(5, abs=0.01)
+    assert np.count_nonzero(errors > 0.01) <= 11
