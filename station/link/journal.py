@@ -9,14 +9,14 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from station.detect.records import Record, format_time
-from station.link import store, wire
+from station.link import damage, quota, store, wire
 from station.link.store import Damaged, Marks, Row
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,6 @@ log = logging.getLogger(__name__)
 FLOOR_BYTES = 32_000_000
 RESERVE_BYTES = 4_000_000
 
-_DROP_ROWS = 100
-_DROP_STEPS = 200
 # A disk that is short of room for a moment must not cost the newest records, which the broker may have lost.
 _SPARED_ROWS = 10_000
 
@@ -56,7 +54,6 @@ class Journal:
         self._db: sqlite3.Connection | None = None
         self._draft = Marks("")
         self._context: dict[str, Record] = {}  # The newest deployment and clock, which other records need.
-        self._to_salvage: tuple[Path, Marks | None] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -76,7 +73,6 @@ class Journal:
                 if marks is None:
                     self._create()
                 self._mark(starts=sorted({*self._draft.starts, self._draft.last + 1})[:50])
-            self._to_salvage = None
         except BaseException:
             self.close()
             raise
@@ -135,13 +131,7 @@ class Journal:
     def set_aside(self, cause: Exception) -> None:
         """Keep the damaged file under another name. The next `open` begins afresh with what can be saved from it."""
         self.close()
-        number = len(list(self.path.parent.glob(f"{self.path.name}.*.damaged"))) + 1
-        while (aside := Path(f"{self.path}.{number:04}.damaged")).exists():
-            number += 1
-        for suffix in ("", "-wal", "-shm"):
-            with suppress(FileNotFoundError):
-                Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
-        self._to_salvage = self._to_salvage or (aside, self.marks)
+        aside = damage.set_aside(self.path)
         log.error("The journal is damaged (%s). It is kept as %s, and a new one begins.", cause, aside)
 
     def free_reserve(self) -> None:
@@ -168,7 +158,7 @@ class Journal:
                 self._mark(starts=[start for start in self._draft.starts if start > self._draft.confirmed])
                 body = wire.to_json(vars(self._draft))
                 db.execute("UPDATE marks SET body = ?, crc = ?", (body, zlib.crc32(body)))
-                used = self._sizes()[0]
+                used = quota.sizes(db)[0]
                 db.execute("COMMIT")
             finally:
                 db.rollback()
@@ -182,27 +172,10 @@ class Journal:
         for statement in store.SCHEMA:
             db.execute(statement)
         db.execute("INSERT INTO marks VALUES ('', 0)")
-        if self._to_salvage:
-            lost = self._salvage(*self._to_salvage)
+        if asides := damage.asides(self.path):
+            self._draft, lost = damage.salvage(asides[-1], self.marks, db, self._draft)
+            self._mark(starts=[self._draft.last + 1])
             self._insert((record, True) for record in (*self._context.values(), loss_record("damage", lost)))
-
-    def _salvage(self, path: Path, marks: Marks | None) -> int | None:
-        """Copy the records that may not have arrived, unchanged, and return how many unsent ones were unreadable."""
-        with closing(store.open_to_read(path)) as old:
-            with suppress(sqlite3.DatabaseError):
-                marks = marks or store.read_marks(old, path)
-            if marks is None:
-                return None
-            # Without a centre, a broker's word is all that there will ever be.
-            delivered = min(marks.confirmed, marks.acked) if marks.confirmed else marks.acked
-            copied, unsent = 0, marks.last - marks.acked
-            for row, _, body in store.readable_rows(old, "records", max(delivered + 1, marks.first), marks.last):
-                copied += 1
-                unsent -= row > marks.acked
-                values = (copied, json.loads(body)["type"], body, zlib.crc32(body))
-                self._open_db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", values)
-        self._mark(base=copied, last=copied, lost=marks.lost, summary=marks.summary, starts=[copied + 1])
-        return unsent
 
     def _insert(self, entries: Iterable[tuple[Record, bool]]) -> None:
         marks = self._draft
@@ -230,60 +203,32 @@ class Journal:
         if invalid:
             self._insert([(loss_record("invalid", invalid), True)])
 
-    def _sizes(self) -> tuple[int, int]:
-        """Bytes in use, and bytes free inside the file."""
-        pages, free, size = (
-            self._open_db.execute(f"PRAGMA {name}").fetchone()[0]
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return (pages - free) * size, free * size
-
     def _make_room(self, needed: int, marks: dict[str, Any]) -> None:
         disk_free = shutil.disk_usage(self.path.parent).free
         if disk_free > 2 * FLOOR_BYTES and not self._reserve.exists():
             with suppress(OSError), self._reserve.open("wb") as reserve:
                 os.posix_fallocate(reserve.fileno(), 0, RESERVE_BYTES)
         if self.bytes > self._quota:
-            self._shrink(0.98 * self._quota, marks, at_a_loss=self._drop_unsent, spared=0)
+            self._shrink(0.98 * self._quota, marks, at_a_loss=self._drop_unsent)
             if self.bytes > self._quota and needed and not self._drop_unsent:
                 raise QuotaFull(f"it has reached its quota of {self._quota / 1e6:g} MB with records not yet sent")
         elif disk_free < FLOOR_BYTES:
             with self._lock:
-                used, spare = self._sizes()
+                used, spare = quota.sizes(self._open_db)
             if spare < needed:
                 self._shrink(used + spare - needed, marks, at_a_loss=False, spared=_SPARED_ROWS)
 
-    def _shrink(self, target: float, marks: dict[str, Any], at_a_loss: bool, spared: int) -> None:
-        """Drop what the centre confirmed, then what a broker took or a metered mode kept, then what is unsent."""
+    def _shrink(self, target: float, marks: dict[str, Any], at_a_loss: bool, spared: int = 0) -> None:
         with self._transaction() as db:
             self._mark(**{name: marks[name] for name in ("acked", "confirmed") if name in marks})
             before = self._draft
-            first, kept_lost, dropped_types = before.first, 0, set()
-            for _ in range(_DROP_STEPS):
-                if self._sizes()[0] <= target:
-                    break
-                oldest_kept = db.execute("SELECT row, position FROM kept ORDER BY row LIMIT 1").fetchone()
-                through = min(before.confirmed, before.acked)
-                if through < first:
-                    through = before.acked - spared
-                    if at_a_loss and oldest_kept and (oldest_kept[1] < first or through < first):
-                        kept_lost += db.execute(
-                            "DELETE FROM kept WHERE row < ?", (oldest_kept[0] + _DROP_ROWS,)
-                        ).rowcount
-                        continue
-                if through < first and at_a_loss:
-                    through = before.last
-                if through < first:
-                    break
-                first = min(first + _DROP_ROWS, through + 1)
-                dropped_types |= {kind for (kind,) in db.execute("SELECT type FROM records WHERE row < ?", (first,))}
-                db.execute("DELETE FROM records WHERE row < ?", (first,))
+            first, kept, types = quota.drop(db, before, target, at_a_loss=at_a_loss, spared=spared)
             self._mark(first=first, acked=max(before.acked, first - 1))
-            notes = [loss_record("kept", kept_lost)] if kept_lost else []
+            notes = [loss_record("kept", kept)] if kept else []
             if (unsent := first - 1 - before.acked) > 0:
                 span = {"first_seq": max(before.acked + 1 - before.base, 1), "last_seq": first - 1 - before.base}
                 notes.append(loss_record("quota", unsent, **(span if span["last_seq"] > 0 else {})))
-            if "deployment" in dropped_types & self._context.keys():
+            if "deployment" in types & self._context.keys():
                 notes.append(self._context["deployment"])
             self._insert((note, True) for note in notes)
 

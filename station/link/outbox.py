@@ -38,6 +38,7 @@ class Outbox:
         self._wanted: list[tuple[int, int]] = []
         self._refill: deque[tuple[int, int]] = deque()
         self._refill_from, self._refill_at, self._refill_delays = 0, 0.0, backoff()
+        self._refill_repeats = False
         self._expired = 0
 
     @property
@@ -47,6 +48,10 @@ class Outbox:
     @property
     def refilling(self) -> bool:
         return bool(self._unread or self._wanted or self._refill)
+
+    def is_stuck(self, row: Row) -> bool:
+        """Whether this is a refill of a gap that an earlier refill did not close."""
+        return self._refill_repeats and row.row not in self._unacked
 
     def hear(self, stored: Stored) -> None:
         if stored.journal == self.id:
@@ -120,6 +125,8 @@ class Outbox:
             self._refill = _clipped(wanted, self._refill[0][0], self._refill[-1][1])
         else:
             self._wanted = wanted
+            if wanted and wanted[0][0] != self._refill_from:
+                self._refill_at = min(self._refill_at, time.monotonic() + _ANSWER_SECONDS)
 
     def _fetch(self) -> None:
         if self._wanted and time.monotonic() >= self._refill_at:
@@ -147,7 +154,8 @@ class Outbox:
     def _plan_refill(self) -> None:
         """The centre repeats itself while a refill is on its way. A gap that will not close is tried ever less."""
         held_from, start = self._marks.first, self._wanted[0][0]
-        if start != self._refill_from:
+        self._refill_repeats = start == self._refill_from
+        if not self._refill_repeats:
             self._refill_from, self._refill_delays = start, backoff(2.0, 900.0)
         self._refill_at = time.monotonic() + next(self._refill_delays)
         for first, last in _clipped(self._wanted, self._expired + 1, held_from - 1):

@@ -52,7 +52,7 @@ def pack(record: Record) -> bytes:
     """Raises ValueError, KeyError or TypeError for a record that the fields cannot hold."""
     kind = record["type"]
     key, layout = make_layout(record["model"], record[_HAS_EVERY_LABEL[kind]])
-    values = record | {
+    values: Record = record | {
         "kind": _KINDS.index(kind),
         "journal": _from_hex(record["journal"]),
         "boot": _from_hex(record["boot"]),

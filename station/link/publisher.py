@@ -130,7 +130,7 @@ class Publisher:
 
     def _on_stored(self, client: Client, userdata: Any, message: MQTTMessage) -> None:
         try:
-            stored = wire.Stored.decode(message.payload)
+            stored = wire.Stored.decode(bytes(message.payload))
         except wire.Malformed as error:
             log.debug("Ignored a malformed `stored` message: %s", error)
             return
@@ -142,6 +142,9 @@ class Publisher:
             log.warning("The broker's ACL keeps %sstored from this station, so gaps cannot be refilled.", self._prefix)
 
     def _serve(self, client: Client) -> None:
+        if self._stopping:
+            client.disconnect()
+            return
         if self.error:
             log.info("Connected to %s.", self._settings.broker)
         self.connected, self.error = True, None
@@ -203,7 +206,7 @@ class Publisher:
                 if self._encoding == "json":
                     topic, payload = self._prefix + row.type, row.body
                 else:
-                    topic, payload = wire.encode(from_json(row.body), "compact")
+                    topic, payload = wire.encode(from_json(row.body), "compact", pack=not outbox.is_stuck(row))
                 self._track(client.publish(topic, payload, qos=1).mid, (outbox, row))
         except sqlite3.Error as error:
             if is_damage(error):

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from station.detect.records import Record
 from station.errors import StationError
-from station.link import store
+from station.link import damage, store
 from station.link.clock import Corrections
 
 log = logging.getLogger(__name__)
@@ -72,18 +72,22 @@ def _records(paths: list[Path], only_clocks: bool = False) -> Iterator[Record]:
 
 
 def _clocks(db: sqlite3.Connection, path: Path) -> Iterator[bytes]:
-    if marks := store.read_marks(db, path):
+    if marks := damage.marks_or_guess(db, path):
         for _, _, body in store.readable_rows(db, "records", marks.first, marks.last, "type = 'clock'"):
             yield body
 
 
 def _bodies(db: sqlite3.Connection, path: Path) -> Iterator[bytes]:
-    if (marks := store.read_marks(db, path)) is None:
+    if (marks := damage.marks_or_guess(db, path)) is None:
         return
-    first, last = db.execute("SELECT (SELECT min(row) FROM kept), (SELECT max(row) FROM kept)").fetchone()
-    kept = ((position + 0.5, body) for _, position, body in store.readable_rows(db, "kept", first or 1, last or 0))
+    try:
+        first, last = store.extent(db, "kept")
+    except sqlite3.DatabaseError as error:
+        log.warning("%s: the records that a metered mode kept back cannot be read: %s.", path, error)
+        first, last = 1, 0
+    kept = ((position + 0.5, body) for _, position, body in store.readable_rows(db, "kept", first, last))
     sent = ((row, body) for row, _, body in store.readable_rows(db, "records", marks.first, marks.last))
-    unread = marks.last - marks.first + 1 + (last - first + 1 if last else 0)
+    unread = marks.last - marks.first + 1 + last - first + 1
     for _, body in heapq.merge(sent, kept, key=lambda entry: entry[0]):
         unread -= 1
         yield body

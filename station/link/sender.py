@@ -3,11 +3,12 @@
 import fcntl
 import logging
 import math
+import os
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 from station.detect.records import Record
 from station.errors import StationError
@@ -65,11 +66,13 @@ class Link:
             self._writer.on_commit = self._publisher.wake
         self._health_seconds = settings.health_seconds or _HEALTH_SECONDS[settings.send]
         self._health_sent, self._problems = -math.inf, None
-        self._report: Report | None = None
-        with ExitStack() as on_failure:
-            self._lock = on_failure.enter_context(_lock(settings.state_dir))
+        self._closed = False
+        self._lock = _lock(self._journal.path)
+        try:
             self._writer.start()
-            on_failure.pop_all()
+        except BaseException:
+            os.close(self._lock)
+            raise
         self._lost_before = self._marks.lost
         if self._publisher:
             self._publisher.start()
@@ -120,7 +123,8 @@ class Link:
         A live link spends at most `patience` seconds on delivery, and as much again on a stalled disk.
         A replay goes on until nothing has moved for that long.
         """
-        if self._report is None:
+        if not self._closed:
+            self._closed = True
             try:
                 self._writer.flush(max(patience, 2.0) if self._live else None)
                 if self._publisher:
@@ -130,11 +134,10 @@ class Link:
                     self._publisher.stop(2.0)
                 # A thread that is stuck in the disk may yet write, so the folder stays locked until the process ends.
                 if self._writer.stop(2.0 if self._live else 60.0):
-                    self._lock.close()
-            self._report = self._make_report()
+                    os.close(self._lock)
             if self._writer.queued and not self._live:
                 raise StationError(f"{self._writer.error} Records not saved: {self._writer.queued:,}.")
-        return self._report
+        return self._make_report()
 
     def __enter__(self) -> Self:
         return self
@@ -197,20 +200,24 @@ class Link:
                 log.warning("%s holds %d unsent records. They go out when the station id is %s.", path, count, station)
 
 
-def _lock(state_dir: Path) -> BinaryIO:
-    """The kernel lets go of this lock however the process ends."""
+def _lock(journal: Path) -> int:
+    """Lock the folder itself, which a full or read-only disk allows. The kernel lets go however the process ends."""
+    folder, advice = journal.parent, "or choose another folder with --state-dir."
     try:
-        state_dir.mkdir(parents=True, exist_ok=True)
-        lock = (state_dir / "lock").open("ab")
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
     except OSError as error:
-        raise StationError(
-            f"Cannot use {state_dir} as the state folder: {error.strerror}. Choose another with --state-dir."
-        ) from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        raise StationError(
-            f"Another station or replay is using {state_dir}. Stop it, or choose another folder with --state-dir."
-        ) from None
-    return lock
+        raise StationError(f"Cannot use {folder} as the state folder: {error.strerror}. Mend that, {advice}") from None
+    with ExitStack() as on_failure:
+        on_failure.callback(os.close, descriptor)
+        # A card that has turned read-only is a fault to report in health. Wrong ownership is one to mend now.
+        if not os.statvfs(folder).f_flag & os.ST_RDONLY:
+            for path in (folder, journal):
+                if path.exists() and not os.access(path, os.W_OK):
+                    raise StationError(f"This user may not write {path}. Change its owner, {advice}")
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StationError(f"Another station or replay is using {folder}. Stop it, {advice}") from None
+        on_failure.pop_all()
+    return descriptor

@@ -93,10 +93,16 @@ def read_marks(db: sqlite3.Connection, path: Path) -> Marks | None:
         raise StationError(f"{path} has format {version}, from a newer release. Upgrade anuran-station to open it.")
     if version == 0 and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
         return None
-    body, crc = db.execute("SELECT body, crc FROM marks").fetchone() or (None, None)
+    body, crc = db.execute("SELECT body, crc FROM marks").fetchone() or (b"", None)
     if not intact(body, crc):
         raise Damaged("its marks fail their checksum")
     return Marks(**json.loads(body))
+
+
+def extent(db: sqlite3.Connection, table: str) -> tuple[int, int]:
+    """A table's first and last row."""
+    first, last = db.execute(f"SELECT (SELECT min(row) FROM {table}), (SELECT max(row) FROM {table})").fetchone()
+    return first or 1, last or 0
 
 
 def intact(body: object, crc: object) -> bool:

@@ -51,12 +51,15 @@ def to_json(message: Record) -> bytes:
     return text.encode(errors="replace")
 
 
-def encode(record: Record, encoding: Encoding = "json") -> tuple[str, bytes]:
-    """The topic and payload for a record that has its `station`, `journal` and `seq`."""
+def encode(record: Record, encoding: Encoding = "json", pack: bool = True) -> tuple[str, bytes]:
+    """The topic and payload for a record that has its `station`, `journal` and `seq`.
+
+    Without `pack`, a compact record is always whole CBOR, which can be read without its deployment record.
+    """
     if encoding == "json":
         return topics.topic(record["station"], record["type"]), to_json(record)
     topic = topics.topic(record["station"], topics.COMPACT)
-    if "source" not in record:
+    if pack and "source" not in record:
         with suppress(ValueError, KeyError, TypeError):
             return topic, packed.pack(record)
     return topic, cbor2.dumps({name: value for name, value in record.items() if name != "station"}, canonical=True)

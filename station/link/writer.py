@@ -23,6 +23,7 @@ COMMIT_SECONDS = 0.5
 MARKS_SECONDS = 15.0  # Acknowledgements wait this long for a record whose commit they can share.
 SUMMARY_IDLE_SECONDS = 60.0
 STUCK_SECONDS = 10.0
+SET_ASIDE_SECONDS = 60.0  # A dying card must not be filled with one damaged journal after another.
 BATCH = 1000
 
 # When the disk is away for hours, calls give way first: the clips still count them.
@@ -45,7 +46,7 @@ class Writer:
         self._progress: tuple[str, int, int] = ("", 0, 0)
         self._progress_due = math.inf
         self._summary_due = 0.0  # A summary that the last run left open is sent at once.
-        self._attempted = self._committed = -math.inf
+        self._attempted = self._committed = self._set_aside = -math.inf
         self._hurry = self._stopping = False
         self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
 
@@ -143,7 +144,8 @@ class Writer:
         try:
             action()
         except (sqlite3.Error, OSError) as error:
-            if is_damage(error):
+            if is_damage(error) and self._attempted - self._set_aside > SET_ASIDE_SECONDS:
+                self._set_aside = self._attempted
                 with suppress(OSError):
                     self._journal.set_aside(error)
             else:
@@ -176,7 +178,7 @@ class Writer:
         with self._changed:
             batch, dropped = list(islice(self._queue, BATCH)), self.dropped
             progress, summary_due = self._progress, self._summary_due
-            ends_summary = summary_due <= time.monotonic() and len(self._queue) <= BATCH
+            ends_summary = (self._hurry or summary_due <= time.monotonic()) and len(self._queue) <= BATCH
         entries, tally = meter(batch, marks.summary, self._settings)
         if tally and ends_summary:
             entries.append((summary_record(tally), True))

@@ -235,16 +235,16 @@ def test_replay_does_not_leave_before_a_lost_tail_is_refilled(settings, broker, 
 
 def test_a_broker_that_allows_few_messages_in_flight_gets_no_more(settings, tmp_path):
     with Mosquitto(tmp_path, "max_inflight_messages 2") as broker, Relay(broker.port) as relay:
-        with Link(settings(relay)) as link:
-            send(link, [0])
-            drained(link)
-            relay.stall()
-            send(link, range(1, 50))
-            until(lambda: link._publisher._in_flight)
-            time.sleep(0.1)
-            assert len(link._publisher._in_flight) == 2
-            relay.mend()
-            drained(link)
+        link = Link(settings(relay))
+        send(link, [0])
+        drained(link)
+        relay.stall()
+        send(link, range(1, 50))
+        until(lambda: link._publisher._in_flight)
+        time.sleep(0.1)
+        assert len(link._publisher._in_flight) == 2
+        relay.mend()
+        assert link.close(patience=30).waiting == 0
 
 
 @pytest.mark.parametrize(("send_only", "kind"), [("clips", "clip"), ("summaries", "summary")])
@@ -262,6 +262,14 @@ def test_a_metered_link_sends_one_kind_in_compact_form_and_journals_the_rest(
     journal = list(read_journal(state_dir))
     assert [record["time"] for record in journal[:5]] == [record["time"] for record in made]
     assert [record["seq"] for record in journal if "seq" in record] == [record["seq"] for record in centre.records()]
+
+
+def test_a_clip_that_the_centre_cannot_unpack_is_refilled_in_full(settings, broker):
+    with Ledger(broker.port) as centre, Link(settings(broker, send="clips")) as link:
+        link.send(clip(0))
+        link.send(deployment() | {"model": "the-next-one"})
+        until(lambda: link.figures()["confirmed"] == 2)
+    assert centre.records()[0].items() >= clip(0).items()
 
 
 def test_a_metered_link_sends_health_seldom_but_a_new_problem_at_once(settings, broker):

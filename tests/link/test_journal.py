@@ -17,7 +17,7 @@ from station.link.reader import read_journal
 from station.link.sender import Link
 from tests.support.faults import fill, small_disk
 from tests.support.ledger import Ledger
-from tests.support.mosquitto import until
+from tests.support.mosquitto import Subscriber, until
 from tests.support.records import BOOT, DUSK, call, clip, deployment
 
 
@@ -183,6 +183,19 @@ def test_a_station_starts_on_a_disk_that_takes_nothing_and_saves_its_records_lat
     assert [record["seq"] for record in read_journal(state_dir)] == [1]
 
 
+def test_a_station_on_a_card_that_turned_read_only_says_so_and_can_be_exported(settings, state_dir, broker):
+    with small_disk(state_dir, 80) as mounted, Subscriber(broker.port) as heard:
+        if not mounted:
+            pytest.skip("this user may not mount a file system")
+        write(settings(), [call(0)])
+        subprocess.run(["mount", "-o", "remount,ro", state_dir], check=True)
+        with Link(settings(broker)) as link:
+            link.publish_health({})
+            assert until(lambda: heard.json("health"))[0]["journal_error"].startswith("Cannot write")
+            link.close(patience=0)
+        assert len(list(read_journal(state_dir))) == 1
+
+
 def test_a_stalled_disk_never_holds_the_caller_and_overflow_is_counted_calls_first(settings, state_dir):
     with Link(settings()) as link, closing(sqlite3.connect(state_dir / "journal-pond.sqlite")) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -207,7 +220,7 @@ def test_a_journal_that_is_no_database_is_set_aside_and_the_station_carries_on(s
     ]
 
 
-@pytest.mark.parametrize("damage", ["a page of zeros", "one changed digit", "a lost end"])
+@pytest.mark.parametrize("damage", ["a page of zeros", "one changed digit", "a lost end", "lost marks"])
 def test_what_can_be_read_of_a_damaged_backlog_arrives_once_and_the_rest_is_counted(
     settings, state_dir, broker, damage
 ):
@@ -219,6 +232,8 @@ def test_what_can_be_read_of_a_damaged_backlog_arrives_once_and_the_rest_is_coun
         content[at + 8] = ord("9")
     elif damage == "a page of zeros":
         content[at // 4096 * 4096 : at // 4096 * 4096 + 4096] = bytes(4096)
+    elif damage == "lost marks":
+        content[content.index(b'"acked"') + 1] = 0
     else:
         del content[at // 4096 * 4096 :]
     path.write_bytes(content)
@@ -231,7 +246,7 @@ def test_what_can_be_read_of_a_damaged_backlog_arrives_once_and_the_rest_is_coun
     (loss,) = of_type(state_dir, "loss")
     assert starts == sorted(set(starts)) == [record["start"] for record in of_type(state_dir, "call")]
     assert loss["records"] == 601 - len(starts)
-    assert 0 < loss["records"] < (320 if damage == "a lost end" else 20)
+    assert loss["records"] in {"a lost end": range(300, 320), "lost marks": [0]}.get(damage, range(1, 20))
     assert len(list(state_dir.glob("*.damaged"))) == 1
 
 

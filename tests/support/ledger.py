@@ -11,9 +11,9 @@ from tests.support.mosquitto import Subscriber
 class Ledger(Subscriber):
     """`held` maps journal and seq to a record. `conflicts` lists records that came again with other content."""
 
-    def __init__(self, port, station="pond", every=0.1):
+    def __init__(self, port, station="pond", every=0.1, keepalive=60):
         self.held = defaultdict(dict)
-        self.repeats = 0
+        self.count = self.repeats = self.healths = 0
         self.conflicts = []
         self._prefix = f"anuran/v1/{station}/"
         self._layouts = {}
@@ -22,7 +22,7 @@ class Ledger(Subscriber):
         self._changed = set()
         self._lock = threading.Lock()
         self._done = threading.Event()
-        super().__init__(port, self._prefix + "+")
+        super().__init__(port, self._prefix + "+", keepalive=keepalive)
         self._thread = threading.Thread(target=self._answer_every, args=(every,), daemon=True)
         self._thread.start()
 
@@ -34,6 +34,7 @@ class Ledger(Subscriber):
         kind = topic.removeprefix(self._prefix)
         with self._lock:
             if kind in ("health", "status"):
+                self.healths += kind == "health"
                 notice = json.loads(payload)
                 if journal := notice.get("journal"):
                     self._sent[journal] = notice.get("last_seq", 0) - notice.get("backlog", 0)
@@ -57,6 +58,7 @@ class Ledger(Subscriber):
         if record["type"] == "deployment":
             self._layouts.update([wire.layout(record)])
         first = self.held[record["journal"]].setdefault(record["seq"], record)
+        self.count += first is record
         self.repeats += first is not record
         if first != record:
             self.conflicts.append(record)

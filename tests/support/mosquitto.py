@@ -74,7 +74,7 @@ class Mosquitto:
 class Subscriber:
     """Collects `messages` as (topic, payload), and subscribes again when the broker comes back."""
 
-    def __init__(self, port, topic="anuran/#", login=None):
+    def __init__(self, port, topic="anuran/#", login=None, keepalive=60):
         self.messages = []
         self.subscribed = threading.Event()
         self.client = Client(CallbackAPIVersion.VERSION2)
@@ -85,7 +85,7 @@ class Subscriber:
         self.client.on_disconnect = lambda *_: self.subscribed.clear()
         self.client.on_message = lambda _client, _data, message: self.receive(message.topic, message.payload)
         self.client.reconnect_delay_set(0.05, 0.2)
-        self.client.connect("127.0.0.1", port)
+        self.client.connect("127.0.0.1", port, keepalive)
         self.client.loop_start()
         until(self.subscribed.is_set)
 
