@@ -85,6 +85,7 @@ def draw(axes: "Axes", view: Overview, calls: Sequence[Call], labels: Sequence[s
             box = (call.peak_hz / 1000 - 0.5, 1.0)
             axes.broken_barh([(call.start, call.end - call.start)], box, facecolor="none", edgecolor=colour)
     axes.set(xlim=(start, end), ylim=(0, top + len(labels) * lane), ylabel="kHz")
+    axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= top])
 
 
 def add_legend(figure: "Figure", labels: Sequence[str]) -> None:
@@ -92,7 +93,8 @@ def add_legend(figure: "Figure", labels: Sequence[str]) -> None:
 
     if labels:
         patches = [Patch(color=_colour(index)) for index in range(len(labels))]
-        figure.legend(patches, labels, loc="outside lower center", ncols=min(len(labels), 5), frameon=False)
+        columns = math.ceil(len(labels) / math.ceil(len(labels) / 5))
+        figure.legend(patches, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
 def plot_calls(audio: Path, calls: Sequence[Call], output: Path, channel: int | None = None) -> None:

@@ -20,7 +20,7 @@ from station.training.metrics import Bootstrap, Decisions
 from station.training.progress import progress
 from station.training.splits import take_turns
 
-SNRS_DB = (-10, -5, 0, 5, 10, 15, 20, 30)
+SNRS_DB = (-20, -15, -10, -5, 0, 5, 10, 20)
 _CLIPS_A_LABEL = 12
 _CALL_LEVEL_DB = -35
 

@@ -99,9 +99,12 @@ def label_rows(verdicts: Verdicts) -> list[Row]:
     f1 = np.where(np.isnan(counts.recall), np.nan, counts.f1)
     shares = {"Precision": counts.precision, "Recall": counts.recall, "F1": f1}
     shares = {name: np.column_stack([share, macro(share)]) for name, share in shares.items()}
-    clips = [*verdicts.truth.sum(axis=0), verdicts.truth.any(axis=1).sum()]
+    held = np.column_stack([verdicts.truth, verdicts.truth.any(axis=1)])
+    groups = np.array([item.recording.group for item in verdicts.excerpts])
+    holders = np.array([len(set(groups[clips])) for clips in held.T])
+    shares["Recall"][1:, holders < 2] = np.nan  # One group, drawn again and again, would look certain.
     return [
-        {"Label": label, "Clips": int(clips[index])}
+        {"Label": label, "Clips": int(held[:, index].sum()), "Groups": int(holders[index])}
         | {name: share[:, index] for name, share in shares.items()}
         | {"Average precision": float([*ranking, macro(ranking)][index]), FALSE_CLIPS: an_hour[:, index]}
         for index, label in enumerate([*verdicts.labels, ALL])

@@ -21,12 +21,21 @@ logging.getLogger("hmmlearn").setLevel(logging.ERROR)
 
 
 def lbg_codebook(frames: Frames, size: int = CODES) -> Frames:
-    """Linde, Buzo and Gray: split every code in two and refine by k-means, until there are `size`, a power of two."""
-    codebook = frames.mean(axis=0, keepdims=True)
-    while len(codebook) < size:
-        nudge = 0.01 * frames.std(axis=0)
-        with warnings.catch_warnings(action="ignore"):  # A code may be left without frames.
-            codebook, _ = kmeans2(frames, np.vstack([codebook - nudge, codebook + nudge]), iter=6, minit="matrix")
+    """Linde, Buzo and Gray: split the codes and refine them by k-means, until there are `size` or no more will part.
+
+    A code left without frames is dropped, as it would catch new frames about which no chain has learnt anything.
+    """
+    codebook, counts = frames.mean(axis=0, keepdims=True), np.array([len(frames)])
+    nudge = 0.01 * frames.std(axis=0)
+    for _ in range(size.bit_length() + 2):
+        if len(codebook) < size:
+            fullest = np.argsort(-counts)[: size - len(codebook)]
+            codebook[fullest] -= nudge
+            split = np.vstack([codebook, codebook[fullest] + 2 * nudge])
+            with warnings.catch_warnings(action="ignore"):
+                codebook = kmeans2(frames, split, iter=6, minit="matrix")[0]
+            used, counts = np.unique(vq(frames, codebook)[0], return_counts=True)
+            codebook = codebook[used]
     return codebook
 
 

@@ -1,24 +1,16 @@
-import csv
-
-import numpy as np
 import pytest
-import soundfile
+from joblib import parallel_config
 
-RATE = 16_000
-PITCHES = {"Low whistler": 900, "=High <b>whistler $": 2600}
+from tests.support.whistles import write_whistles
 
 
 @pytest.fixture(scope="session")
 def whistles(tmp_path_factory):
-    """A table of synthetic recordings: two plainly different callers and a background, in each of five groups."""
-    folder, rng = tmp_path_factory.mktemp("whistles"), np.random.default_rng(0)
-    time = np.arange(2 * RATE) / RATE
-    rows = [("file", "labels", "group")]
-    for group in range(5):
-        for label, hz in [*PITCHES.items(), ("", 0)]:
-            calls = 0.2 * np.sin(2 * np.pi * hz * rng.uniform(0.97, 1.03) * time) * (time % 0.6 > 0.35)
-            soundfile.write(folder / f"{group}-{hz}.wav", calls + rng.normal(0, 0.003, len(time)), RATE)
-            rows.append((f"{group}-{hz}.wav", label, f"site {group}"))
-    with (folder / "recordings.csv").open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
-    return folder / "recordings.csv"
+    return write_whistles(tmp_path_factory.mktemp("whistles"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_process():
+    """Workers would take longer to start than these small studies take to run."""
+    with parallel_config("sequential"):
+        yield

@@ -108,6 +108,7 @@ def test_lbg_finds_planted_clusters():
     centres = np.float32([[0, 0], [1, 1], [10, 10], [11, 11]])
     frames = centres.repeat(50, axis=0) + np.random.default_rng(0).normal(0, 0.05, (200, 2)).astype(np.float32)
     assert vq(centres, hmm.lbg_codebook(frames, 4))[1].max() < 0.03
+    assert sorted(hmm.lbg_codebook(centres.repeat(5, axis=0), 256).tolist()) == centres.tolist()
 
 
 def test_a_chain_runs_left_to_right_and_scores_as_hmmlearn_does():

@@ -41,7 +41,7 @@ def test_a_bundle_fed_in_uneven_blocks_gives_the_offline_classes(frogs, method, 
     if method == "RSW":
         # Taught on clean runs, a tree only repeats its last class, and would never test the state.
         rng = np.random.default_rng(0)
-        sounds = [replace(s, classes=s.classes * (rng.random(len(s.classes)) < 0.7)) for s in sounds]
+        sounds = [replace(s, classes=s.classes * (rng.random(len(s.classes)) < 0.5)) for s in sounds]
     fitted, select = fit_frames(method, classifier, 11, window, sounds)
     (offline,) = fitted([select(extract(samples, SETTINGS))])
 
