@@ -90,4 +90,19 @@ def _drips(rng: Generator, time: Samples, rate: int) -> Samples:
     return sound
 
 
-_DECOYS: list[Callable[[Generator, Samples, int], Samples]] = [_tone, _sweep, _siren, _hum, _noise, _noise, _drips]
+def _rattle(rng: Generator, time: Samples, rate: int) -> Samples:
+    """A motor or a pump: noise in an unbroken train of pulses."""
+    beat = np.cos(np.pi * log_uniform(rng, 8, 150) * time).astype(np.float32) ** 2
+    return _noise(rng, time, rate) * (beat ** log_uniform(rng, 1, 20) + rng.uniform(0, 0.3))
+
+
+_DECOYS: list[Callable[[Generator, Samples, int], Samples]] = [
+    _tone,
+    _sweep,
+    _siren,
+    _hum,
+    _noise,
+    _noise,
+    _drips,
+    _rattle,
+]

@@ -14,8 +14,10 @@ from station.training.export import OPSET
 
 WINDOW = 3
 STEP = 5
-EMBEDDING = 64
-_WIDTH = 96
+EMBEDDING = 80
+_CHANNELS = 32
+_WIDTH = 128
+_DROPOUT = 0.1
 # Each block reads three steps, a dilation apart: centred on its own step, or up to it.
 _CENTRED, _CAUSAL = (1, 3, 6), (2, 12)
 DELAY = STEP * sum(_CENTRED)
@@ -30,9 +32,9 @@ class FrameNetwork(nn.Module):
 
     def __init__(self, labels: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(3, 32, (WINDOW, 8), stride=(1, 4))
-        self.second = nn.Conv2d(32, 32, (1, 3), stride=(1, 2))
-        self.spectra = nn.Linear(6 * 32, EMBEDDING)
+        self.first = nn.Conv2d(3, _CHANNELS, (WINDOW, 8), stride=(1, 4))
+        self.second = nn.Linear(2 * _CHANNELS, _CHANNELS)  # A convolution whose stride is its width.
+        self.spectra = nn.Linear(BANDS // 8 * _CHANNELS, EMBEDDING)
         self.features = nn.Linear(len(_FEATURE_SCALES), EMBEDDING, bias=False)
         self.head = nn.Linear(EMBEDDING, labels)
         self.scale = nn.Buffer(torch.tensor([1 / 12, 1 / 8, 1 / 4]).view(3, 1, 1), persistent=False)
@@ -49,8 +51,9 @@ class FrameNetwork(nn.Module):
         bias = self.first.bias + (weight * self.offset).sum((1, 2, 3))
         if self.training:
             planes = planes.contiguous(memory_format=torch.channels_last)
-        hidden = self.second(functional.conv2d(planes, weight, bias, self.first.stride).relu_()).relu_()
-        spectra = self.spectra(hidden.permute(0, 2, 3, 1).reshape(scenes, -1, self.spectra.in_features))
+        hidden = functional.conv2d(planes, weight, bias, self.first.stride, (0, 2)).permute(0, 2, 3, 1)
+        hidden = self.second(hidden.reshape(-1, self.second.in_features).relu()).relu_()
+        spectra = self.spectra(hidden.reshape(scenes, -1, self.spectra.in_features))
         features = rows[:, 1:-1, : len(_FEATURE_SCALES)] @ (self.features.weight * self.feature_scales).T
         return (spectra + features).relu_()
 
@@ -66,7 +69,6 @@ class ContextNetwork(nn.Module):
         self.entry = nn.Linear(STEP * EMBEDDING, _WIDTH)
         self.blocks = nn.ModuleList(nn.Linear(3 * _WIDTH, _WIDTH) for _ in _CENTRED + _CAUSAL)
         self.head = nn.Linear(_WIDTH, STEP * labels)
-        self.dropout = nn.Dropout(0.1)
         self.labels = labels
 
     def forward(self, embedding: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,7 +83,10 @@ class ContextNetwork(nn.Module):
             next_pasts.append(joined[:, -2 * dilation :])
             middle = joined[:, dilation:-dilation]
             taps = torch.cat((joined[:, : -2 * dilation], middle, hidden), dim=2)
-            hidden = (middle if index < len(_CENTRED) else hidden) + self.dropout(block(taps).relu_())
+            change = block(taps).relu_()
+            if self.training:
+                change = change * functional.dropout(torch.ones(scenes, 1, _WIDTH), _DROPOUT)
+            hidden = (middle if index < len(_CENTRED) else hidden) + change
         return self.head(hidden).reshape(scenes, -1, self.labels), torch.cat(next_pasts, dim=1)
 
 
@@ -95,7 +100,8 @@ class Networks(nn.Module):
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Both networks' logits for whole scenes, padded at both ends as the detector pads a stream."""
-        embedding = self.frame(torch.cat((rows[:, :1], rows, rows[:, -1:]), dim=1))
+        windows = torch.cat((rows[:, :1], rows, rows[:, -1:]), dim=1)
+        embedding = torch.cat([self.frame(few) for few in windows.split(4)])  # A few scenes fit the processor's cache.
         padded = functional.pad(embedding, (0, 0, 0, DELAY + -rows.shape[1] % STEP))
         logits, _ = self.context(padded, torch.zeros(len(rows), _HISTORY, _WIDTH))
         return self.frame.head(embedding), logits[:, DELAY : DELAY + rows.shape[1]]

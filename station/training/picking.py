@@ -60,7 +60,7 @@ def pick_calls(envelope: Floats, band: slice, marked: NDArray[np.bool_] | None =
         edge = _edge(_loud(level[first:last]), noise)
         for start, end in runs(level[first:last] > edge):
             call = slice(first + start, first + end)
-            calling[call] = end - start >= 3 and (marked is not None or level[call].max() > edge + 3)
+            calling[call] = end - start >= 3 and (marked is not None or level[call].max() > max(edge + 3, noise + 5))
     loud = _loud(level[candidates])
     return Picks(level, loud, calling, candidates & ~calling & (level > max(noise + 4, loud - 2 * _CALL_DEPTH_DB)))
 

@@ -20,6 +20,7 @@ Spectrum = NDArray[np.complex64]
 
 SCENE_FRAMES = 5 * FRAMES_PER_SECOND
 _SPECIES_COUNTS = [0.27, 0.33, 0.22, 0.18]  # How often a scene has none, one, two or three.
+_MALE_COUNTS = [0.8, 0.1, 0.06, 0.04]  # How often a species is one recording, or two to four at once.
 _LONE_SHARE = 0.5  # Of the scenes with one species, those with single calls that are cut out.
 _LONGEST_LONE_CALL = 150
 _FAINT_WEIGHT, _PAUSE_WEIGHT = 0.05, 0.5
@@ -74,9 +75,9 @@ class Mixer:
         if count and rng.random() < 0.15:
             spectrum *= _amplitude(-40)
         for rank, index in enumerate(rng.choice(len(labels), count, replace=False)):
-            for echoing in range(1 + (not lone and rng.random() < 0.15)):
+            for male in range(1 if lone else 1 + rng.choice(len(_MALE_COUNTS), p=_MALE_COUNTS)):
                 source = _draw(rng, self._callers[labels[index]], self._chances[labels[index]])
-                level = gain - (rng.uniform(0, 14) if rank or echoing else 0)
+                level = gain - (rng.uniform(0, 14) if rank or male else 0)
                 sound, voices = self._calls(rng, source, labels[index], level, lone)
                 spectrum += sound
                 unsure.update(source.recording.unsure)
@@ -100,7 +101,7 @@ class Mixer:
         self, rng: Generator, source: Source, label: str, level: float, lone: bool
     ) -> tuple[Spectrum, dict[str, _Voice]]:
         """An excerpt of a source, with its loud calls at the given level."""
-        pitch = np.exp(np.clip(rng.normal(0, 0.08), -0.2, 0.2))
+        pitch = np.exp(np.clip(rng.normal(0, 0.1), -0.25, 0.25))
         # Warmth quickens a call much more than it raises it, so speed varies further and the pitch is shifted back.
         speed = pitch * np.exp(rng.normal(0, 0.16)) if rng.random() < 0.5 else pitch
         length = fft.next_fast_len(int(self._length * speed), real=True)
@@ -175,7 +176,10 @@ class Mixer:
                 source = _draw(rng, self.sources.backgrounds, self._background_chances)
                 unsure.update(source.recording.unsure)
                 sound, loud = self._ambience(rng, source), source.loud
-            self._colour(sound, self._random_curve(rng, rng.choice([1, 6])) + level - loud - layer * rng.uniform(0, 20))
+            curve = self._random_curve(rng, rng.choice([1, 6])) + level - loud - layer * rng.uniform(0, 20)
+            if rng.random() < 0.25:
+                curve += self._lure(rng)
+            self._colour(sound, curve)
             if rng.random() < 0.2:
                 sound *= self._echoes[rng.integers(_ECHOES)]
             spectrum += sound
@@ -231,6 +235,12 @@ class Mixer:
         octaves = np.log2(np.maximum(self._hertz, 100) / 1000)
         knots = np.linspace(octaves[0], octaves[-1], 9)
         return np.interp(octaves, knots, rng.normal(0, spread_db, len(knots))) + rng.normal(0, spread_db / 2) * octaves
+
+    def _lure(self, rng: Generator) -> NDArray[np.float64]:
+        """A filter that leaves little but one label's band, so that the band alone is no sign of the label."""
+        band = self.sources.bands[self.sources.labels[rng.integers(len(self.sources.labels))]]
+        octaves = np.log2(self._hertz / rng.choice(self.sources.features.band_edges[1:-1][band]))
+        return 6 - np.minimum(12 * (octaves / rng.uniform(0.3, 1.2)) ** 2, rng.uniform(15, 40))
 
     def _colour(self, spectrum: Spectrum, decibels: NDArray[np.float64]) -> None:
         spectrum[:-1] *= (10 ** (decibels / 20)).astype(np.float32).repeat(len(spectrum) // _CURVE_STEPS)

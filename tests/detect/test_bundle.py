@@ -1,0 +1,48 @@
+import shutil
+
+import pytest
+
+from station.detect.bundle import DEFAULT_FOLDER
+from station.detect.model import Model
+from station.errors import StationError
+from tests.support import station
+
+
+def flip_a_bit(content):
+    return content[:5000] + bytes([content[5000] ^ 1]) + content[5001:]
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    return shutil.copytree(DEFAULT_FOLDER, tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("frame.onnx", lambda content: content[:-1], "damaged: frame.onnx is missing or cut short"),
+        ("model.json", lambda content: content[:200], "damaged: model.json cannot be read"),
+        ("model.json", lambda content: b"[]", "damaged: model.json cannot be read"),
+        ("context.onnx", flip_a_bit, "altered: context.onnx"),
+        ("model.json", lambda content: content.replace(b"Bufo bufo", b"Bufo spinosus"), "altered: model.json"),
+        ("model.json", lambda content: content.replace(b'version": 1', b'version": 2'), "newer than this program"),
+    ],
+)
+def test_a_bad_bundle_is_refused_with_the_reason(bundle, name, change, message):
+    (bundle / name).write_bytes(change((bundle / name).read_bytes()))
+    with pytest.raises(StationError, match=message):
+        Model.load(bundle)
+
+
+def test_a_missing_file_is_one_line_from_the_command(bundle, data):
+    (bundle / "context.onnx").unlink()
+    done = station("replay", data / "formats/codecs/wav_pcm_16.wav", "--model", bundle, check=False)
+    assert done.returncode != 0
+    assert done.stderr.count("\n") == 1
+    assert "damaged: context.onnx is missing" in done.stderr
+
+
+def test_line_ends_and_a_byte_order_mark_from_windows_do_no_harm(bundle):
+    manifest = bundle / "model.json"
+    manifest.write_bytes(b"\xef\xbb\xbf" + manifest.read_bytes().replace(b"\n", b"\r\n"))
+    assert Model.load(bundle).id == Model.load().id

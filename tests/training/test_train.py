@@ -1,0 +1,148 @@
+"""Training on synthetic callers, whose calls stand at known times."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import soundfile
+import torch
+
+from station.detect.model import Model
+from station.detect.scorer import Scorer
+from station.errors import StationError
+from station.features.extractor import FeatureSettings, extract
+from station.training import fit, mlp
+from station.training.dataset import Recording, Span, load_dataset
+from station.training.export import describe, sklearn_frame_model, stack_windows
+from station.training.job import Job
+from station.training.networks import DELAY, STEP, Networks, export_networks
+from station.training.scenes import Mixer
+from station.training.sources import load_sources
+from station.training.train import Options, train
+from tests.support import station
+from tests.support.sounds import NUISANCES, detect, nuisance
+
+RATE = 16_000
+SETTINGS = FeatureSettings()
+PEEP, TRILL = "Rana ficta: peep", "Rana ficta: trill"
+ONSETS = [0.5, 2.0, 3.5, 5.0]
+
+
+def calling(label, seed):
+    rng, time = np.random.default_rng(seed), np.arange(RATE // 4) / RATE
+    call = np.sin(2 * np.pi * rng.uniform(0.95, 1.05) * (3000 if label == PEEP else 900) * time)
+    call *= np.minimum(np.hanning(len(time)) * 30, 1) * (1 if label == PEEP else np.sin(2 * np.pi * 20 * time) ** 2)
+    samples = rng.normal(0, 0.002, 6 * RATE)
+    for onset in ONSETS:
+        samples[int(onset * RATE) :][: len(call)] += 0.2 * call
+    return samples.astype(np.float32)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    folder, lines = tmp_path_factory.mktemp("callers"), ["file,labels,group,credit"]
+    for seed, label in enumerate([PEEP, TRILL] * 2):
+        soundfile.write(folder / f"{seed}.wav", calling(label, seed), RATE)
+        lines.append(f"{seed}.wav,{label},pond {seed},=Ana")
+    (folder / "recordings.csv").write_text("\n".join(lines))
+    return folder / "recordings.csv"
+
+
+@pytest.fixture(scope="module")
+def sources(table):
+    return load_sources(load_dataset(table), SETTINGS, 0)
+
+
+def test_calls_are_picked_from_files_labelled_as_a_whole(sources):
+    for source in sources.calls:
+        (picks,) = source.picks.values()
+        edges = np.flatnonzero(np.diff(picks.calling)).reshape(-1, 2) / 100
+        np.testing.assert_allclose(edges, [(onset, onset + 0.25) for onset in ONSETS], atol=0.04)
+
+
+def test_timed_labels_keep_other_sounds_out_and_give_background(tmp_path):
+    soundfile.write(tmp_path / "a.wav", calling(PEEP, 0) + 3 * np.roll(calling(TRILL, 1), RATE // 2), RATE)
+    recording = Recording(tmp_path / "a.wav", (PEEP,), spans=(Span(PEEP, 0.4, 0.9), Span(PEEP, 2.1, 2.1)), seconds=6)
+    found = load_sources([recording], SETTINGS, 0)
+    edges = np.flatnonzero(np.diff(found.calls[0].picks[PEEP].calling)) / 100
+    np.testing.assert_allclose(edges, [0.5, 0.75, 2, 2.25], atol=0.03)
+    assert [round(len(source.samples) / RATE) for source in found.backgrounds] == [3]
+
+
+def test_a_silent_label_is_refused(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(RATE), RATE)
+    with pytest.raises(StationError, match="No call could be found for Rana"):
+        load_sources([Recording(tmp_path / "a.wav", (PEEP,), seconds=1)], SETTINGS, 0)
+
+
+def test_scenes_are_finite_and_repeat_with_their_seed(sources):
+    first, again, other = Mixer(sources, 1), Mixer(sources, 1), Mixer(sources, 2)
+    for number in range(30):
+        assert all(np.isfinite(part).all() for part in first.scene(number))
+    np.testing.assert_array_equal(first.scene(7).rows, again.scene(7).rows)
+    assert not np.array_equal(first.scene(7).rows, other.scene(7).rows)
+
+
+def test_onnx_scores_match_scikit_learn(sources, tmp_path):
+    classifier = mlp.fit_classifier(Job(sources, 0, 1, None, tmp_path / "unused"))
+    rows = extract(calling(PEEP, 9), SETTINGS)
+    session = onnxruntime.InferenceSession(sklearn_frame_model(classifier, mlp.INPUTS, 3, [0, 1]))
+    expected = classifier.predict_proba(stack_windows(rows, mlp.INPUTS, 3))[1:-1, :2]
+    assert np.ptp(expected[:, 0]) > 0.5
+    np.testing.assert_allclose(session.run(["scores"], {"frames": rows})[0], expected, atol=1e-5)
+
+
+def test_streamed_onnx_scores_match_pytorch():
+    torch.manual_seed(0)
+    networks, rows = Networks(2).eval(), extract(calling(TRILL, 9), SETTINGS)[:503]
+    expected = networks(torch.from_numpy(rows)[None])[1][0].sigmoid().detach().numpy()
+    files = dict(zip(["frame.onnx", "context.onnx"], export_networks(networks), strict=True))
+    scorer = Scorer(Model.from_parts(describe("ab", SETTINGS, 3, 20, {"step": STEP, "delay": DELAY}), files))
+    streamed = [scorer.feed(part)[1] for part in np.array_split(rows, 71)] + [scorer.feed(rows[:0], last=True)[1]]
+    np.testing.assert_allclose(np.concatenate(streamed), expected, atol=1e-5)
+
+
+def test_a_user_with_four_files_and_no_background_gets_a_model_that_keeps_quiet(table, tmp_path):
+    done = station("train", table, "--output", tmp_path / "model", "--steps", 100)
+    assert "starts from the default model" in done.stderr
+    assert "record 20 minutes" in done.stderr
+    assert "'=Ana" in (tmp_path / "model/credits.csv").read_text()
+    model = Model.load(tmp_path / "model")
+    for label in (PEEP, TRILL):
+        calls, (clip,) = detect(model, calling(label, 99), species=["Rana ficta"])
+        assert clip.labels == (label,)
+        assert [call.start for call in calls] == pytest.approx(ONSETS, abs=0.05)
+    for name in list(NUISANCES)[:4]:
+        assert detect(model, nuisance(name, 0, 10))[1][0].labels == ()
+    assert "already holds a model" in station("train", table, "--output", tmp_path / "model", check=False).stderr
+
+
+def test_the_mlp_recipe_needs_no_pytorch(table, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert "[train]" in station("train", table, "--output", tmp_path / "model", check=False).stderr
+    station("train", table, "--output", tmp_path / "model", "--recipe", "mlp", "--steps", 2)
+    assert detect(Model.load(tmp_path / "model"), calling(TRILL, 99))[1][0].labels == (TRILL,)
+
+
+def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path, monkeypatch, caplog):
+    recordings, options = load_dataset(table), Options(steps=6, start="none")
+    unbroken = train(recordings, tmp_path / "unbroken", options)
+
+    def save_and_stop(path, step, *rest, save=fit._save):
+        save(path, step, *rest)
+        if step == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(fit, "_save", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        train(recordings, tmp_path / "broken", options)
+    with caplog.at_level("INFO", "station"):
+        assert train(recordings, tmp_path / "broken", options).id == unbroken.id
+    assert "Resuming at step 3" in caplog.text
+    assert not list((tmp_path / "broken").glob("checkpoint*"))
