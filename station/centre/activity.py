@@ -95,7 +95,7 @@ def liveliest_label(connection: Connection, stations: list[str], labels: list[st
     """The label to show first: the one with most positive clips."""
     theirs = positives.c.setup.in_(select(setups.c.id).where(setups.c.station.in_(stations[:STATIONS_A_PAGE])))
     query = select(positives.c.label, func.sum(positives.c.clips)).where(theirs).group_by(positives.c.label)
-    clips = dict(connection.execute(query).tuples().all())
+    clips = dict(connection.execute(query).all())
     return max(labels, key=lambda label: clips.get(label, 0), default="")
 
 

@@ -12,6 +12,7 @@ from station.centre import tables
 from station.centre.archive import Archive
 from station.centre.database import cause_of, upsert
 from station.centre.ledger import Ledger, StationState
+from station.centre.stream import Message
 from station.detect.records import Record
 from station.link import topics, wire
 
@@ -23,14 +24,6 @@ KEPT_ASIDE = 20
 _EXCERPT_BYTES = 500
 
 Key = tuple[str, str]
-
-
-class Message(NamedTuple):
-    """`retained` means that the broker kept it from some earlier time."""
-
-    topic: str
-    payload: bytes
-    retained: bool = False
 
 
 class Committed(NamedTuple):
@@ -92,6 +85,8 @@ class Store:
     def _read(self, message: Message) -> Record | None:
         """Note what the message says, and give its record if that is new."""
         try:
+            if len(message.payload) > wire.MAX_BYTES:
+                raise ValueError(f"longer than {wire.MAX_BYTES} bytes")
             name, kind = topics.parse(message.topic)
             if kind in topics.NOT_RECORDS:
                 # An empty message is how a retained one is cleared.

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from sqlalchemy import select
 
 from station.centre import activity, reports, tables
-from station.centre.store import KEPT_ASIDE, NO_STATION, Message
+from station.centre.store import KEPT_ASIDE, NO_STATION
+from station.centre.stream import Message
 from station.link.clock import clock_record
 from tests.support.centre import MIDWIFE, exported, messages, notice, one_pass, opened_store
 from tests.support.records import BOOT, DUSK, LABELS, call, clip, deployment

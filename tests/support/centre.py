@@ -11,7 +11,8 @@ from station.centre.export.formats import export
 from station.centre.export.from_database import database_source
 from station.centre.placing import Setup
 from station.centre.season import Hour
-from station.centre.store import Message, Store
+from station.centre.store import Store
+from station.centre.stream import Message
 from station.demo.season import HOURS, two_springs
 from station.link import topics, wire
 from tests.support import STATION, program

@@ -1,0 +1,128 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+from sqlalchemy import func, select
+
+from station.centre import tables
+from station.centre.database import open_database
+from station.link.reader import read_journal
+from station.link.sender import Link
+from station.link.settings import LinkSettings
+from tests.support.centre import CentreProcess, messages
+from tests.support.mosquitto import Mosquitto, Subscriber, until
+from tests.support.records import call, clip, deployment
+
+# The real link, with a record every 10 ms in place of a microphone.
+STATION = """
+import itertools, signal, sys, time
+from station.link.sender import Link
+from station.link.settings import LinkSettings
+from tests.support.records import call, clip, deployment
+
+stopping = []
+signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
+with Link(LinkSettings(**dict(zip(["broker", "station_id", "state_dir", "encoding"], sys.argv[1:])))) as link:
+    link.send(deployment())
+    print(flush=True)
+    for number in itertools.takewhile(lambda _: not stopping, itertools.count()):
+        link.send((call, clip)[number % 2](number))
+        time.sleep(0.01)
+"""
+ENCODINGS = {"north": "json", "south": "json", "metered": "compact"}
+
+
+def count(engine):
+    with engine.connect() as connection:
+        return connection.scalar(select(func.count()).select_from(tables.records))
+
+
+def test_killing_the_broker_the_centre_and_the_stations_leaves_the_database_equal_to_the_journals(
+    database, tmp_path, request
+):
+    def start(name):
+        command = [sys.executable, "-c", STATION, broker.url, name, tmp_path / name, ENCODINGS[name]]
+        process = stack.enter_context(subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE))
+        stack.callback(process.kill)
+        return process
+
+    def records_flow():
+        before = count(engine)
+        until(lambda: count(engine) > before + 30, 60)
+
+    with ExitStack() as stack:
+        broker = stack.enter_context(Mosquitto(tmp_path))
+        stations = {name: start(name) for name in ENCODINGS}
+        centre = stack.enter_context(CentreProcess(database, "--broker", broker.url))
+        engine = open_database(database)
+        stack.callback(engine.dispose)
+        records_flow()
+        broker.restart()
+        records_flow()
+        centre.kill()
+        time.sleep(0.3)
+        broker.restart()  # It had acknowledged what it held for the centre.
+        centre.start()
+        records_flow()
+        for name in ENCODINGS:
+            stations[name].kill()
+            stations[name].wait()
+            stations[name] = start(name)
+            stations[name].stdout.readline()
+        if database.startswith("postgresql"):
+            request.getfixturevalue("postgres").crash()
+            request.getfixturevalue("postgres").start()
+        records_flow()
+        centre.kill()
+        for process in stations.values():
+            process.send_signal(signal.SIGTERM)
+        assert [process.wait(60) for process in stations.values()] == [0, 0, 0]
+        broker.restart()  # The tail of every journal is now in no broker, and no later record betrays it.
+        journals = [record for name in ENCODINGS for record in read_journal(tmp_path / name)]
+        assert count(engine) < len(journals)
+
+        centre.start()
+        for name, encoding in ENCODINGS.items():
+            settings = LinkSettings(broker=broker.url, station_id=name, state_dir=tmp_path / name, encoding=encoding)
+            stack.enter_context(Link(settings)).publish_health({})
+        until(lambda: count(engine) >= len(journals), 90)
+        with engine.connect() as connection:
+            stored = [json.loads(body) for body in connection.scalars(select(tables.records.c.body))]
+            tallied = connection.scalar(select(func.sum(tables.listening.c.clips)))
+    assert sorted(map(comparable, stored)) == sorted(map(comparable, journals))
+    assert tallied == sum(record["type"] == "clip" for record in journals)
+
+
+def comparable(record):
+    """The compact encoding sends a clip's length, not its place in the run."""
+    if record["type"] == "clip" and record["station"] == "metered":
+        record = record | {"start": 0.0, "end": record["end"] - record["start"]}
+    return json.dumps(record, sort_keys=True)
+
+
+def test_stored_waits_for_the_commit_and_is_repeated_while_there_is_a_gap(sqlite, tmp_path):
+    engine, sent = open_database(sqlite), messages([deployment(), call(1), clip(0), call(12)])
+    with (
+        Mosquitto(tmp_path) as broker,
+        Subscriber(broker.port, "anuran/v1/pond/stored") as heard,
+        CentreProcess(sqlite, "--broker", broker.url) as centre,
+    ):
+        until(lambda: broker.publish(*sent[0][:2]) or heard.messages)
+        with engine.connect() as blocker:
+            blocker.exec_driver_sql("BEGIN IMMEDIATE")
+            broker.publish("anuran/v1/pond/call", b"x" * 1_000_000)
+            for message in sent[1], sent[3]:
+                broker.publish(*message[:2])
+            time.sleep(1.5)
+            assert {stored["last"] for stored in heard.json("stored")} == {1}
+        until(lambda: [(s["through"], s["missing"]) for s in heard.json("stored")].count((2, [[3, 3]])) >= 2)
+        broker.publish(*sent[2][:2])
+        until(lambda: heard.json("stored")[-1]["through"] == 4)
+        (pond,) = httpx.get(centre.address + "api/stations", trust_env=False).json()
+        assert (pond["records"], pond["set_aside"]) == (4, 1)
+    engine.dispose()
