@@ -27,6 +27,7 @@ class Mixer:
         self.observe(frames)
         return self.apply(frames)
 
+    @np.errstate(invalid="ignore")
     def observe(self, frames: NDArray[np.float32]) -> None:
         """Set the weights from about a second of frames."""
         # Differences between neighbours weigh calls above wind, hum and DC.

@@ -9,7 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import soundfile
+from numpy.typing import NDArray
 
 from station.audio.riff import Wave
 from station.errors import StationError
@@ -29,7 +31,9 @@ class Sound(soundfile.SoundFile):
 def open_sound(path: Path, stream: BinaryIO, wave: Wave, closing: ExitStack) -> tuple[Sound, BinaryIO]:
     """The decoder, and the unbuffered stream that it draws on. The content decides the format, not the extension."""
     try:
-        if wave.unfinished and (encoding := wave.encoding()):
+        if wave.unfinished:
+            if not (encoding := wave.encoding()):
+                raise StationError(f"{path}: its header is unfinished, and its encoding needs one. {FFMPEG_HINT}")
             rate, channels, subtype, _ = encoding
             stream = closing.enter_context(_piped(path, stream, wave.data_start))
             sound = Sound(os.dup(stream.fileno()), "r", rate, channels, subtype, "LITTLE", "RAW")
@@ -43,6 +47,21 @@ def open_sound(path: Path, stream: BinaryIO, wave: Wave, closing: ExitStack) -> 
     except soundfile.LibsndfileError as error:
         raise StationError(f"{path}: {_why_unreadable(path, error)}") from error
     return closing.enter_context(sound), stream
+
+
+def read_24_bits(path: Path, wave: Wave, buffer: NDArray[np.float32]) -> Iterator[int]:
+    """Fill `buffer` again and again, and say with how many frames. libsndfile takes several times as long over this."""
+    frame_bytes = 3 * buffer.shape[1]
+    raw = np.zeros(1 + 3 * buffer.size, np.uint8)
+    # Each sample with the byte before it, which the shift drops again.
+    words: NDArray[np.int32] = np.ndarray(buffer.size, "<i4", raw, strides=(3,))
+    left = wave.data_bytes
+    with path.open("rb") as stream:
+        stream.seek(wave.data_start)
+        while read := stream.readinto(raw[1 : 1 + left].data) // frame_bytes:
+            np.multiply(words.copy() >> 8, 2**-23, out=buffer.reshape(-1), dtype=np.float32)
+            left -= read * frame_bytes
+            yield read
 
 
 def _mpeg_start(path: Path, stream: BinaryIO) -> int | None:

@@ -12,7 +12,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from station.audio.channels import Mixer
-from station.audio.decoding import FFMPEG_HINT, UNKNOWN_LENGTH, open_sound
+from station.audio.decoding import FFMPEG_HINT, UNKNOWN_LENGTH, open_sound, read_24_bits
 from station.audio.metadata import Metadata, read_metadata
 from station.audio.riff import read_wave
 from station.errors import StationError
@@ -53,7 +53,7 @@ class AudioFile:
         if not status.st_size:
             raise self._fault("the file is empty.")
         stream = closing.enter_context(self.path.open("rb", buffering=0))
-        wave = read_wave(stream, status.st_size)
+        self._wave = wave = read_wave(stream, status.st_size)
         comment = wave.chunks.get(b"ICMT", b"").decode(errors="replace")
         if TRIGGERED_NAME.search(self.path.name) or (TRIGGERED_COMMENT.search(comment) and _has_silence_mark(stream)):
             raise self._fault(
@@ -67,7 +67,7 @@ class AudioFile:
         self.channels: int = self._sound.channels
         self.length: int | None = None if self._sound.frames == UNKNOWN_LENGTH else self._sound.frames
         if wave.unfinished and (encoding := wave.encoding()):
-            self.length = (status.st_size - wave.data_start) // encoding[-1]
+            self.length = wave.data_bytes // encoding[-1]
         self.metadata: Metadata = read_metadata(self.path.name, comment or self._comment(), wave.chunks)
         self._check()
         if wave.unfinished:
@@ -118,23 +118,32 @@ class AudioFile:
         buffer = np.empty((self.rate, self.channels), dtype)
         count = 0
         try:
-            while read := self._read(buffer):
+            for read in self._reads(buffer):
                 count += read
                 yield buffer[:read]
+        except OSError as error:
+            raise self._fault(f"{error.strerror}.") from error
         except soundfile.LibsndfileError as error:
             if self._format != "MP3" or self._stream.read(1):
                 cause = error.error_string.removeprefix("Error : ").rstrip(".")
                 raise self._fault(f"damaged or cut off after {count / self.rate:.0f} s ({cause}).") from error
             # An MP3 that ends inside a frame, as most do that were cut.
-            read = np.count_nonzero(~np.isnan(buffer[:, 0]))
+            read = int(np.count_nonzero(~np.isnan(buffer[:, 0])))
             count += read
             yield buffer[:read]
         self._check_end(count)
 
-    def _read(self, buffer: NDArray[Any]) -> int:
-        if self._format == "MP3":
-            buffer.fill(np.nan)  # A read that fails does not say how far it came.
-        return self._sound.buffer_read_into(buffer, "int16" if buffer.dtype == np.int16 else "float32")
+    def _reads(self, buffer: NDArray[Any]) -> Iterator[int]:
+        if self._wave.encoding() == (self.rate, self.channels, "PCM_24", 3 * self.channels):
+            yield from read_24_bits(self.path, self._wave, buffer)
+            return
+        sample_type = buffer.dtype.name
+        while True:
+            if self._format == "MP3":
+                buffer.fill(np.nan)  # A read that fails does not say how far it came.
+            if not (read := self._sound.buffer_read_into(buffer, sample_type)):
+                return
+            yield read
 
     def _check_end(self, count: int) -> None:
         if not count:

@@ -33,6 +33,7 @@ class Wave:
 
     chunks: dict[bytes, bytes] = field(default_factory=dict)
     data_start: int = 0
+    data_bytes: int = 0
     unfinished: bool = False
 
     def encoding(self) -> tuple[int, int, str, int] | None:
@@ -64,6 +65,7 @@ def read_wave(stream: BinaryIO, size: int) -> Wave:
             wave.data_start = offset + 8
             end = wave.data_start + length
             wave.unfinished = end > size or _samples_follow(stream, end, length, size)
+            wave.data_bytes = size - wave.data_start if wave.unfinished else length
             if wave.unfinished:
                 break
         elif name in TEXT_CHUNKS and length <= MAX_CHUNK_BYTES:
@@ -89,7 +91,9 @@ def _samples_follow(stream: BinaryIO, end: int, declared: int, size: int) -> boo
         name, length = struct.unpack_from("<4sI", after, pad)
         if name in TEXT_CHUNKS or (CHUNK_NAME.match(name) and end + 8 + length <= size):
             return False
-    return declared == 0 or any(after)
+    while after and not after.strip(b"\0"):
+        after = stream.read(1 << 20)
+    return declared == 0 or bool(after)
 
 
 def _info_entries(body: bytes) -> dict[bytes, bytes]:

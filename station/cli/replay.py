@@ -91,7 +91,8 @@ def command(
 
             new_figure(1, 1)  # says at once if the extra is missing
 
-        from station.replay.listen import Settings, labels_kept, ready_model
+        from station.detect.detector import choose_labels
+        from station.replay.listen import Settings, ready_model
         from station.replay.run import Output, replay
 
         model = model and model.absolute()
@@ -100,7 +101,7 @@ def command(
         gc.freeze()
         gc.enable()
 
-    labels = labels_kept(loaded, species)
+    labels = tuple(loaded.labels[index] for index in choose_labels(loaded, species))
     pictures = None if plot is None else Path(plot or (is_folder and path) or "plots").absolute()
     settings = Settings(model, loaded.id, labels, channel, zone, position, serial, pictures, realtime=realtime)
     if replay(paths, settings, Output(form or "table", path, is_folder), link, jobs, cluster):

@@ -94,7 +94,7 @@ def _batches(result: Result, model: Model, settings: Settings) -> Iterator[list[
                     "type": "deployment",
                     "time": format_time(start) if start else None,
                     **site,
-                    "timezone": _zone_name(settings.zone or (audio.metadata.start and audio.metadata.start.tzinfo)),
+                    "timezone": _zone_name(settings.zone or getattr(audio.metadata.start, "tzinfo", None)),
                     "labels": list(settings.labels),
                     "false_clip_rate": model.false_clip_rate,
                     "source": source_id(path, settings.channel),
@@ -141,13 +141,6 @@ def _paced(audio: AudioFile) -> Iterator[NDArray[np.float32]]:
             due += len(block) / audio.rate
             time.sleep(max(due - time.monotonic(), 0))
             yield block
-
-
-def labels_kept(model: Model, species: tuple[str, ...]) -> tuple[str, ...]:
-    """The labels that a detector limited to `species` reports."""
-    detector = Detector(model, species=species)
-    *_, clip = detector.feed(np.zeros(model.rate // 10, np.float32)) + detector.flush()
-    return tuple(vars(clip)["scores"])
 
 
 def source_id(path: Path, channel: int | None) -> str:

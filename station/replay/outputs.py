@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import logging
 import os
 import sys
 from collections import defaultdict
@@ -16,6 +17,8 @@ from station.detect.records import Record
 from station.errors import StationError
 from station.replay.inputs import Input
 from station.replay.listen import Result
+
+log = logging.getLogger(__name__)
 
 Write = Callable[[Sequence[Record]], None]
 
@@ -38,7 +41,14 @@ def document(path: Path | None, form: str, layout: Layout) -> Iterator[Write]:
         _check_replaceable(path)
         path = path.resolve()
         with _draft(path) as (stream, draft):
-            yield (write := _Writer(stream, form, layout))
+            write = _Writer(stream, form, layout)
+            try:
+                yield write
+            except (KeyboardInterrupt, StationError):
+                if write.used:
+                    kept = draft.replace(path.with_name(f"{path.name}.partial"))
+                    log.warning("What was found so far is in %s. A replay to a folder can resume.", kept)
+                raise
             stream.close()
             if write.used:
                 draft.replace(path)

@@ -1,5 +1,6 @@
 """A whole replay: recordings in, through one or many detectors, to documents and the link."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
@@ -98,6 +99,5 @@ def _runner(settings: Settings, jobs: int, cluster: str | None) -> AbstractConte
 
 def _recipe(settings: Settings) -> str:
     """All that makes one replay's results differ from another's."""
-    from importlib.metadata import version
-
-    return f"{version('anuran-station')} {replace(settings, model_folder=None, realtime=False)}"
+    parts = settings.model_id, settings.labels, settings.channel, settings.zone, settings.position, settings.serial
+    return json.dumps([*parts, settings.plot], default=str)

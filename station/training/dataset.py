@@ -133,7 +133,8 @@ def _labelled(entries: Sequence[Entry], names: Names, channel: int | None) -> li
         for entry in entries
     ]
     spell = cache(names.spell)
-    recordings, in_doubt = [], []
+    recordings: list[Recording] = []
+    in_doubt = []
     for entry, whole, doubted, marked in readings:
         own = {key for reading in whole for key in reading.sure}
         unnamed = any(reading.unnamed for reading in whole)

@@ -20,9 +20,8 @@ RAVEN_COLUMNS = {
     "end file": ["End Path", "End File"],
     "offset": ["File Offset (s)", "File Offset"],
 }
-AUDACITY_START = re.compile(
-    r'^\s*"?-?[\d.,]+(e[+-]?\d+)?"?[ \t]+"?-?[\d.,]+(e[+-]?\d+)?"?(\s|$)', re.IGNORECASE | re.MULTILINE
-)
+TIME = r'"?-?[\d.,]+(e[+-]?\d+)?"?'
+AUDACITY_ROW = re.compile(rf"(\A\s*{TIME} +|^ *{TIME} *[\t;] *){TIME}([\s;]|$)", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def read_marks(
     labels = {f"label {header}": [header] for header in ([label_column] if label_column else LABEL_HEADERS)}
     if table := parse_table(path, text, RAVEN_COLUMNS | labels, ("start", "end"), faults):
         return _raven(path, table, [column for column in labels if column in table.columns], channel, faults)
-    if path.suffix.lower() != ".csv" and (not text.strip() or AUDACITY_START.match(text)):
+    if path.suffix.lower() != ".csv" and (not text.strip() or AUDACITY_ROW.search(text, 0, 2000)):
         return _audacity(path, text, faults)
     return None
 
@@ -69,7 +68,8 @@ def _raven(path: Path, table: Table, label_columns: list[str], channel: int | No
     if rows and not label_columns:
         raise StationError(f"{path}: which column holds the labels? Give --label-column. It has: {_listed(table)}.")
     filled = [column for column in label_columns if any(row.cells[column] for row in rows)]
-    if "offset" not in table.columns and len({row.cells.get("file") for row in rows} - {""}) > 1:
+    files = {row.cells.get("file", "") for row in rows} - {""}
+    if len(files) > 1 and "offset" not in table.columns:
         raise StationError(f"{path}: it covers several recordings, so it needs Raven's measurement File Offset (s).")
     if any(row.cells.get("channel") == str(channel) for row in rows):
         rows = [row for row in rows if row.cells["channel"] == str(channel)]
@@ -81,7 +81,7 @@ def _raven(path: Path, table: Table, label_columns: list[str], channel: int | No
         with faults.caught():
             mark = timed_mark(row, numbers, row.text(filled[0]) if filled else "")
             file, end_file = row.cells.get("file", ""), row.cells.get("end file", "")
-            if "file" in table.columns and not file and any(other.cells["file"] for other in rows):
+            if files and not file:
                 raise StationError(f"{row}: it names no recording.")
             mark = replace(mark, file=file, end_file="" if _name(end_file) == _name(file) else end_file)
             if file and "offset" in table.columns:
@@ -99,7 +99,8 @@ def _audacity(path: Path, text: str, faults: Faults) -> list[Mark]:
     """A line that starts with a backslash gives the frequencies of the label above it."""
     entries: list[tuple[int, dict[str, str]]] = []
     for number, line in enumerate(text.split("\n"), 1):
-        cells = [cell.strip().strip('"') for cell in line.strip().split(maxsplit=2)]
+        delimiter = "\t" if "\t" in line else ";" if re.match(r"\S*;", line) else None
+        cells = [cell.strip().strip('"') for cell in line.rstrip("\t; ").split(delimiter, 2)]
         if cells[:1] == ["\\"] and entries:
             entries[-1][1].update(zip(("low", "high"), cells[1:], strict=False))
         elif any(cells):

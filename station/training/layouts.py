@@ -31,6 +31,7 @@ TABLE_COLUMNS = {
     "credit": ["credit"],
 }
 LABEL_SUFFIXES = (".txt", ".tsv", ".csv")
+BINOMIAL = re.compile(r"[A-Z][a-z]+[ _][a-z]{3,}(:|$)")
 REPLAY_RESULT = re.compile(r"\.station(-\d+)?\.(selections\.txt|txt|csv)$")
 
 
@@ -171,19 +172,24 @@ class Reader:
             folders[_top(root, entry)].append(entry)
         marked = {top: self._species_marked(held) for top, held in folders.items()}
         vouched = self._named_as_labels(folders, set().union(*marked.values()))
-        sites = {top for top in folders if top and marked[top] and top not in vouched}
+        sites = {top for top in folders if marked[top] and top not in vouched}
 
-        kept, unlabelled = [], []
+        kept: list[Entry] = []
+        unlabelled: list[Entry] = []
         for top, held in folders.items():
-            is_label = top and top not in sites and (top in vouched or not sites)
-            if top and not is_label and all(entry.marks is None for entry in held):
-                self.faults.append(
-                    f'{root / top}: it has no label files, where "{min(sites)}" has. '
-                    'If it is a label, list it in a --label-map; if it holds no frog, name it "background".'
-                )
-                continue
+            is_label = bool(top) and top not in sites
+            if is_label and sites and top not in vouched:
+                if BINOMIAL.match(top):
+                    log.warning('%s has no label files, so "%s" is taken as its label.', root / top, top)
+                elif any(entry.marks is not None for entry in held):
+                    is_label = False
+                else:
+                    self.faults.append(
+                        f"{root / top}: it has no label files, as other recordings do. If its name is a label, "
+                        'list that in a --label-map; if it holds no frog, name it "background".'
+                    )
             for entry in held:
-                entry.group = "/".join(entry.path.relative_to(root).parts[bool(is_label) : -1])
+                entry.group = "/".join(entry.path.relative_to(root).parts[is_label:-1])
                 entry.labels += [top] if is_label else []
                 (kept if is_label or entry.marks is not None else unlabelled).append(entry)
         if unlabelled and kept:
@@ -213,7 +219,7 @@ def _top(root: Path, entry: Entry) -> str:
 
 def _add_row(entry: Entry, row: Row, numbers: Numbers) -> None:
     """A recording may have several rows: one a label, or one a call."""
-    if row.text("start") or row.text("end"):
+    if row.cells.keys() >= {"start", "end"} and (row.text("start") or row.text("end")):
         entry.marks = entry.marks or []
         entry.marks.append(timed_mark(row, numbers, row.text("labels") or "background"))
     elif row.text("labels"):

@@ -47,21 +47,31 @@ class Index:
 
     def __init__(self, recordings: Iterable[Path]) -> None:
         self._by_name: dict[str, list[Path]] = defaultdict(list)
+        self._by_place: dict[tuple[str, str], list[Path]] = defaultdict(list)
+        self._folders: set[str] = set()
         for path in recordings:
-            for name in path.name, path.stem:
-                self._by_name[_plain(name)].append(path)
+            folder = _folder(path)
+            self._folders.add(folder)
+            for name in map(_plain, (path.name, path.stem)):
+                self._by_name[name].append(path)
+                self._by_place[folder, name].append(path)
+
+    def _candidates(self, folder: str, name: str) -> list[Path]:
+        """Recorders on one schedule make the same names, so a site's labels never go to another site's file."""
+        return self._by_place.get((folder, name), []) if folder in self._folders else self._by_name.get(name, [])
 
     def named(self, written: str, label_file: Path) -> Path | None:
         """By a Begin File or Begin Path. Where audio has been converted since, the extension may differ."""
         *folders, name = map(_plain, re.split(r"[\\/]+", written))
-        found = self._by_name.get(name) or self._by_name.get(name.rpartition(".")[0], [])
+        folder = folders[-1] if folders else _folder(label_file)
+        found = self._candidates(folder, name) or self._candidates(folder, name.rpartition(".")[0])
         return _closest(found, folders, label_file)
 
     def of(self, label_file: Path) -> Path | None:
         """By the label file's own name: a.txt, a_labels.txt and a.Table.1.selections.txt all belong to a.wav."""
-        name = _plain(label_file.stem)
+        folder, name = _folder(label_file), _plain(label_file.stem)
         while name:
-            if found := self._by_name.get(name) or self._by_name.get(LABEL_FILE_ENDING.sub("", name)):
+            if found := self._candidates(folder, name) or self._candidates(folder, LABEL_FILE_ENDING.sub("", name)):
                 return _closest(found, [], label_file)
             name = name.rpartition(".")[0]
         return None
@@ -93,6 +103,10 @@ def _listing(folder: Path) -> dict[str, list[str]]:
         if is_audio(path.name):
             names[_plain(path.stem)].append(path.name)
     return names
+
+
+def _folder(path: Path) -> str:
+    return _plain(path.absolute().parent.name)
 
 
 def _plain(name: str) -> str:

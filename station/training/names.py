@@ -35,9 +35,11 @@ class Names:
         self._faults = faults
 
     def read(self, text: str) -> Reading:
-        """Several labels are joined by semicolons. A question mark after one makes it unsure."""
-        sure, unsure, unnamed = [], [], False
-        for written in [part for part in text.split(";") if part.strip()] or [""]:
+        """Several labels are joined by semicolons or line breaks. A question mark after one makes it unsure."""
+        sure: list[str] = []
+        unsure: list[str] = []
+        unnamed = False
+        for written in [part for part in re.split(r"[;\n]", text) if part.strip()] or [""]:
             doubted = written.rstrip().endswith("?")
             for label in self._mapped(written.strip().rstrip("? ")).split(";"):
                 if (key := fold_name(label)) in UNNAMED:

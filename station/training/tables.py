@@ -70,8 +70,8 @@ class Table:
 
 
 def fold_name(name: str) -> str:
-    """The same for names that differ only in case or spacing."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """The same for names that differ only in case, spacing or a final full stop."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
 
 
 def read_text(path: Path) -> str:
