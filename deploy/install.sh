@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs or upgrades the station on 64-bit Raspberry Pi OS or Debian. Run it as root, as often as you like:
-# it keeps the settings and the journal, and a failure leaves the installed version running.
+# it keeps the settings and journal, and a failed download or build leaves the installed version running.
 set -eu
 umask 022
 

@@ -21,6 +21,7 @@ REOPEN_SILENT_SECONDS = 6.0
 CLOSE_DEADLINE = 2.0
 OPEN_DEADLINE = 5.0
 FIRST_OPEN_DEADLINE = 30.0  # Probing every sound card from a cold SD card is slow.
+MOST_STARTS = 1000  # PortAudio leaks 12 kB at each, which would be 500 MB a day without a microphone.
 
 USUAL_RATES = (48000, 44100, 32000, 16000)
 MOST_REAL_CHANNELS = 8  # A sound server claims 32 or more, whatever is behind it.
@@ -73,19 +74,19 @@ class Microphone(Source):
 
     def close(self) -> None:
         self._closing.set()
-        if not self.hung:
+        if not self.spent:
             self._thread.join(CLOSE_DEADLINE)
         if self._thread.is_alive():
             self._deadline = 0
 
     @property
-    def hung(self) -> bool:
-        """Whether a PortAudio call is overdue. Only a new process is sure to get over that."""
+    def spent(self) -> bool:
+        """Whether PortAudio needs a new process: a call is overdue, or it cannot or should not be started again."""
         return time.monotonic() > self._deadline
 
     @property
     def ended(self) -> bool:
-        return self.hung or not self._thread.is_alive()
+        return self.spent or not self._thread.is_alive()
 
     @property
     def condition(self) -> tuple[str, str | None]:
@@ -109,26 +110,29 @@ class Microphone(Source):
         except StationError as error:
             self.fault = "absent", str(error)
             return
-        fresh = True
-        while not self._closing.is_set():
+        starts = 0
+        while starts < MOST_STARTS:
+            if self._closing.is_set():
+                return
             if not self.wanted:
                 self._closing.wait(WATCH_SECONDS)
                 continue
+            starts += 1
             try:
-                with self._within(FIRST_OPEN_DEADLINE if fresh else OPEN_DEADLINE):
-                    if not fresh:
+                with self._within(FIRST_OPEN_DEADLINE if starts == 1 else OPEN_DEADLINE):
+                    if starts > 1:
                         # PortAudio lists the devices only as it starts.
                         sounddevice._terminate()
                         sounddevice._initialize()
-                    fresh = False
                     stream, ring = self._open(sounddevice)
                 self._capture(stream, ring)
             except (StationError, sounddevice.PortAudioError) as error:
                 if not sounddevice._initialized:
-                    self.fault, self._deadline = ("absent", f"PortAudio cannot start again: {error}"), 0
-                    return
+                    self.fault = "absent", f"PortAudio cannot start again: {error}"
+                    break
                 self.fault = "absent", str(error)
                 self._closing.wait(RETRY_SECONDS)
+        self._deadline = 0
 
     def _open(self, sounddevice: Any) -> tuple[Any, Ring]:
         self.inputs = devices = [device for device in sounddevice.query_devices() if device["max_input_channels"]]

@@ -25,6 +25,6 @@ def command(path: Path | None, device: str | None, link: dict[str, Any]) -> None
     for verdict, name, finding in examine(config, microphone, blocks):
         click.echo(f"{click.style(f'{verdict:5}', fg=COLOURS[verdict])}{name:9}{finding}")
         failed |= verdict == "FAIL"
-    if microphone.hung:
-        os._exit(1)  # sounddevice's exit handler would hang as well.
+    if microphone.spent:
+        os._exit(1)  # sounddevice's exit handler could hang.
     raise SystemExit(int(failed))

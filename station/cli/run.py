@@ -32,7 +32,7 @@ def command(
 
     Without a broker, records go to standard output. Options override ANURAN_* variables, which override the file.
     """
-    gc.disable()  # Loading makes no garbage worth the search. `serve` turns it on again.
+    gc.disable()  # Importing makes no garbage worth the search.
     from station.daemon.config import load_config
 
     options: dict[str, Any] = {
@@ -44,4 +44,6 @@ def command(
 
     from station.daemon.process import serve
 
+    gc.freeze()
+    gc.enable()
     serve(config, duration or math.inf)

@@ -46,7 +46,7 @@ def list_inputs(microphone: Microphone) -> str:
 
 
 def check_level(microphone: Microphone, blocks: list[Block]) -> str:
-    if microphone.hung:
+    if microphone.spent:
         raise StationError(microphone.condition[1] or "PortAudio does not answer.")
     if microphone.fault:
         raise StationError(f"{microphone.fault[1]} If the station is running: sudo systemctl stop anuran-station")

@@ -26,7 +26,6 @@ def tune_interpreter() -> None:
     # By default a thread that is busy in Python keeps the interpreter from the detector for 5 ms at a time.
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.freeze()
-    gc.enable()
 
 
 def serve(config: Config, duration: float = math.inf) -> None:
@@ -37,7 +36,13 @@ def serve(config: Config, duration: float = math.inf) -> None:
 
     audio = config.audio
     microphone = Microphone(audio.device, audio.block_ms, audio.rate, audio.channel)
-    station = Station(config, microphone)
+    slow = threading.Timer(5, log.info, ["Still loading. The first start compiles the detector, which takes longer."])
+    slow.daemon = True
+    slow.start()
+    try:
+        station = Station(config, microphone)
+    finally:
+        slow.cancel()
     stop, crashed = threading.Event(), threading.Event()
 
     def end(*_: object) -> None:
@@ -64,10 +69,10 @@ def serve(config: Config, duration: float = math.inf) -> None:
         fault = "A part of the station failed, as shown above."
     elif not health["frames"] and not stop.is_set() and health["microphone"] in ("absent", "stalled"):
         fault = f"Nothing was heard. {microphone.condition[1]}"
-    if microphone.hung:
+    if microphone.spent:
         if left > 0 and not stop.is_set():
             _restart(left)
-        # sounddevice's exit handler would hang as well.
+        # sounddevice's exit handler could hang.
         if fault:
             log.error("Error: %s", fault)
         os._exit(1 if fault else 0)
@@ -76,7 +81,7 @@ def serve(config: Config, duration: float = math.inf) -> None:
 
 
 def _restart(duration: float) -> NoReturn:
-    log.warning("PortAudio is stuck, so the station starts again.")
+    log.warning("PortAudio needs a new process, so the station starts again.")
     if supervised():
         os._exit(os.EX_TEMPFAIL)
     os.dup2(sys.stderr.fileno(), 2)

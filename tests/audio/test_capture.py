@@ -110,7 +110,7 @@ def test_a_close_that_never_returns_is_given_up_on(card, microphone, monkeypatch
     released = threading.Event()
     card.close = released.wait
     microphone.wanted = False
-    until(lambda: microphone.hung)
+    until(lambda: microphone.spent)
     assert microphone.ended
     released.set()
 
@@ -122,5 +122,14 @@ def test_a_portaudio_that_cannot_start_again_asks_for_a_new_process(card, microp
 
     card._initialize = fail
     monkeypatch.setattr(capture, "FIRST_BLOCK_SECONDS", 0.05)
-    until(lambda: microphone.hung)
+    until(lambda: microphone.spent)
     assert "cannot start again" in microphone.condition[1]
+
+
+def test_endless_retries_ask_for_a_new_process_before_portaudios_leak_adds_up(card, monkeypatch):
+    monkeypatch.setattr(capture, "RETRY_SECONDS", 0)
+    card.query_devices = list
+    microphone = Microphone()
+    microphone.start()
+    until(lambda: microphone.spent)
+    assert microphone.condition[0] == "absent"
