@@ -91,7 +91,8 @@ class Connector:
             properties = Properties(PacketTypes.CONNECT)
             properties.SessionExpiryInterval = self._session_seconds
             # Unless told, Mosquitto sends 20 messages ahead, and drops what queues up while a centre commits.
-            properties.ReceiveMaximum = 65_535
+            # It also discards packets past 1,000 on a full socket, and those would stay in flight for ever.
+            properties.ReceiveMaximum = 900
             options = {"clean_start": clean, "properties": properties}
         client = self._client(self._client_id, protocol, clean_session=None if protocol == MQTTv5 else clean)
         if self._settings.username:
