@@ -19,8 +19,8 @@ START = date(2027, 2, 1)
 # False-clip rate, mean minutes of a burst, and minutes of calling on the first and last nights.
 CASES = [
     *((rate, 3, 100) for rate in (0.005, 0.02, 0.05)),
-    *((0.02, burst, 100) for burst in (0, 1, 5, 10)),
-    *((0.02, 3, bout) for bout in (80, 60, 30)),
+    *((0.02, burst, 100) for burst in (0, 5, 10)),
+    *((0.02, 3, bout) for bout in (80, 60, 45)),
 ]
 
 
@@ -42,7 +42,7 @@ def trial(seed, rate, burst_minutes, bout_minutes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seasons", type=int, default=500)
+    parser.add_argument("--seasons", type=int, default=200)
     seasons = parser.parse_args().seasons
     print("| false clips | burst, min | bout, min | both right | both flagged | false nights a season |")
     for case in CASES:

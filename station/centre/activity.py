@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
+from itertools import groupby
+from operator import itemgetter
 
-from sqlalchemy import Connection, and_, func, select
+from sqlalchemy import Column, ColumnElement, Connection, and_, func, select
 
 from station.centre.archive import as_setup, parse_labels
 from station.centre.reports import label_names, read_reviews
@@ -21,7 +23,6 @@ from station.centre.season import (
     usual_first_month,
 )
 from station.centre.tables import listening, positives, setups
-from station.centre.tally import Sums, as_hour
 
 STATIONS_A_PAGE = 20
 
@@ -70,25 +71,28 @@ class Seasons:
 def read_hours(
     connection: Connection, stations: list[str], label: str, first: date = date.min, last: date = date.max
 ) -> dict[str, list[Hour]]:
-    """By station, in order: the hours in which this label was listened for."""
+    """By station, the hours in which this label was listened for."""
     theirs = setups.c.station.in_(stations)
     rows = connection.execute(select(setups).where(theirs))
     listened = {row.id: (row.station, as_setup(row)) for row in rows if label in parse_labels(row.labels)}
     same_hour = [positives.c[name] == listening.c[name] for name in ("setup", "night", "hour")]
+    hour = listening.c
     query = (
-        select(func.coalesce(positives.c.clips, 0), listening)
+        select(hour.setup, hour.night, hour.hour, hour.clips, func.coalesce(positives.c.clips, 0), hour.longest)
+        .add_columns(_mean(hour.temperature_sum, hour.temperature_clips), _mean(hour.noise_sum, hour.noise_clips))
         .outerjoin_from(listening, positives, and_(positives.c.label == label, *same_hour))
-        .where(listening.c.setup.in_(select(setups.c.id).where(theirs)), listening.c.clips > 0)
-        .where(listening.c.night.between(first, last))
+        .where(hour.setup.in_(select(setups.c.id).where(theirs)), hour.night.between(first, last), hour.clips > 0)
     )
     found = defaultdict(list)
-    for positive, setup_id, night, hour, *sums in connection.execute(query).all():
+    for setup_id, rows_of_setup in groupby(connection.execute(query).all(), itemgetter(0)):
         if setup_id in listened:
             station, setup = listened[setup_id]
-            found[station].append(as_hour(night, hour, setup, positive, Sums(*sums)))
-    for hours in found.values():
-        hours.sort(key=lambda hour: (hour.night, (hour.hour - 12) % 24))
+            found[station] += [Hour._make((setup, *row[1:])) for row in rows_of_setup]
     return found
+
+
+def _mean(total: Column, count: Column) -> ColumnElement[float]:
+    return total.op("/")(func.nullif(count, 0))
 
 
 def liveliest_label(connection: Connection, stations: list[str], labels: list[str]) -> str:
@@ -106,14 +110,14 @@ def read_activity(
     hours = read_hours(connection, [station], label)[station]
     if not hours:
         return Activity(first_month or 1, [], None, [], [], {})
-    first_month = first_month or usual_first_month(hours[-1].setup.latitude)
     nights = judge_nights(hours, read_reviews(connection, [station], label)[station, label])
+    first_month = first_month or usual_first_month(nights[-1].latitude)
     seasons = {season.year: season for season in find_seasons(nights, first_month)}
     season = seasons[year if year in seasons else max(seasons)]
     cells: dict[tuple[date, int], Cell] = {}
-    for hour in hours:
+    for hour in sorted(hours, key=Hour.order):
         if season.nights[0].night <= hour.night <= season.nights[-1].night:
-            cell = cells.setdefault(hour[:2], Cell(hour.night, hour.hour, 0, 0))
+            cell = cells.setdefault((hour.night, hour.hour), Cell(hour.night, hour.hour, 0, 0))
             cell.clips += hour.clips
             cell.positive += hour.positive
     changes = [change for change in _model_changes(nights) if season_year(change.night, first_month) == season.year]

@@ -5,15 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
+from operator import mul
 from typing import Literal, NamedTuple
 
 from station.centre.placing import Setup
 
 # A bird that fools the model goes on fooling it: three minutes on average.
 BURST_CLIPS = 18
-# In standard deviations. False clips alone pass the first on about 1 night in 30,000, the second on 1 in 45.
+# In standard deviations. False clips alone pass these on about 1 night in 30,000, in 750 and in 45.
 CALLING_Z = 4
+BESIDE_CALLING_Z = 3
 POSSIBLE_Z = 2
+BESIDE = timedelta(days=2)
+# A night too brief to rule out one burst is still worth a check if this share of its clips is positive.
+BRIEF_SHARE = 0.25
 TEMPERATURE_STEP = 2
 
 Review = Literal["confirmed", "rejected"]
@@ -23,14 +28,17 @@ Verdict = Literal["calling", "possible", "quiet", "confirmed", "rejected"]
 class Hour(NamedTuple):
     """One hour of the station's clock. `longest` is the longest unbroken listening in it, in clips."""
 
+    setup: Setup
     night: date
     hour: int
-    setup: Setup
     clips: int
     positive: int
     longest: int
     temperature_c: float | None
     noise_db: float | None
+
+    def order(self) -> tuple[date, int]:
+        return self.night, (self.hour - 12) % 24
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,11 @@ class Night:
     @property
     def calling(self) -> bool:
         return self.verdict in ("calling", "confirmed")
+
+    @property
+    def brief(self) -> bool:
+        """Full of calling, but listened to for too short a time to be sure."""
+        return self.verdict == "possible" and self.share > BRIEF_SHARE
 
     @property
     def share(self) -> float:
@@ -95,40 +108,55 @@ def judge_nights(hours: Iterable[Hour], reviews: Mapping[date, Review]) -> list[
     by_night = defaultdict(list)
     for hour in hours:
         by_night[hour.night].append(hour)
-    return [_judge(by_night[night], reviews.get(night)) for night in sorted(by_night)]
+    nights = {night: _judge(by_night[night], reviews.get(night), CALLING_Z) for night in sorted(by_night)}
+    # A season has thin ends. Few nights lie beside a calling one, so they can be judged more kindly at little risk.
+    for order in list(nights), list(reversed(nights)):
+        anchor = None
+        for night in order:
+            if nights[night].verdict == "possible" and anchor and abs(night - anchor) <= BESIDE:
+                nights[night] = _judge(by_night[night], None, BESIDE_CALLING_Z)
+            anchor = night if nights[night].calling else anchor
+    return list(nights.values())
 
 
-def _judge(hours: list[Hour], review: Review | None) -> Night:
-    clips = sum(hour.clips for hour in hours)
-    positive = sum(hour.positive for hour in hours)
+def _judge(hours: list[Hour], review: Review | None, z: float) -> Night:
+    setups, (night, *_), _, counts, positives, longest, temperatures, noises = zip(*hours, strict=True)
+    clips, positive = sum(counts), sum(positives)
     # One resident bird can put all of a model's false clips on the same species.
-    expected = sum(hour.clips * hour.setup.false_clip_rate for hour in hours)
+    expected = sum(map(mul, counts, [setup.false_clip_rate for setup in setups]))
     # A recorder that listens for a minute at a time catches only that much of a burst.
-    burst = min(BURST_CLIPS, max(1, max(hour.longest for hour in hours) / 2))
-    needed = int(false_clip_limit(expected, burst, CALLING_Z))
+    burst = min(BURST_CLIPS, max(1, max(longest) / 2))
+    needed = int(false_clip_limit(expected, burst, z))
     verdict: Verdict = "quiet"
     if positive > needed:
         verdict = "calling"
-    elif positive > min(false_clip_limit(expected, burst, POSSIBLE_Z), clips / 4):
+    elif positive > min(false_clip_limit(expected, burst, POSSIBLE_Z), clips * BRIEF_SHARE):
         verdict = "possible"
-    site = max(hours, key=lambda hour: (hour.positive, hour.clips)).setup
+    site, models = setups[0], (setups[0].model,)
+    if setups.count(site) < len(setups):
+        hours = sorted(hours, key=Hour.order)
+        site = max(hours, key=lambda hour: (hour.positive, hour.clips)).setup
+        models = tuple(dict.fromkeys(hour.setup.model for hour in hours))
     return Night(
-        night=hours[0].night,
+        night=night,
         clips=clips,
         positive=positive,
         needed=needed,
         verdict=review or verdict,
-        temperature_c=_mean([(hour.temperature_c, hour.clips) for hour in hours if hour.temperature_c is not None]),
-        noise_db=_mean([(hour.noise_db, hour.clips) for hour in hours if hour.noise_db is not None]),
-        models=tuple(dict.fromkeys(hour.setup.model for hour in hours)),
+        temperature_c=_mean(temperatures, counts),
+        noise_db=_mean(noises, counts),
+        models=models,
         latitude=site.latitude,
         longitude=site.longitude,
     )
 
 
-def _mean(weighted: list[tuple[float, int]]) -> float | None:
-    total = sum(weight for _, weight in weighted)
-    return round(sum(value * weight for value, weight in weighted) / total, 1) if total else None
+def _mean(values: tuple[float | None, ...], weights: tuple[int, ...]) -> float | None:
+    total, weight_in_all = 0.0, 0
+    for value, weight in zip(values, weights, strict=True):
+        if value is not None:
+            total, weight_in_all = total + value * weight, weight_in_all + weight
+    return round(total / weight_in_all, 1) if weight_in_all else None
 
 
 def usual_first_month(latitude: float | None) -> int:
@@ -168,14 +196,12 @@ def temperature_bands(stations: Iterable[tuple[list[Hour], list[Night]]], first_
     """Calling against air temperature, from each station's hours and nights. Only calling nights' positives count."""
     bands: dict[tuple[int, int], TemperatureBand] = {}
     for hours, nights in stations:
-        calling = {night.night for night in nights if night.calling}
-        for hour in hours:
-            if hour.temperature_c is not None:
-                key = (
-                    season_year(hour.night, first_month),
-                    int(hour.temperature_c // TEMPERATURE_STEP) * TEMPERATURE_STEP,
-                )
+        about = {night.night: (season_year(night.night, first_month), night.calling) for night in nights}
+        for _, night, _, clips, positive, _, temperature, _ in hours:
+            if temperature is not None:
+                year, calling = about[night]
+                key = year, int(temperature // TEMPERATURE_STEP) * TEMPERATURE_STEP
                 band = bands.get(key) or bands.setdefault(key, TemperatureBand(*key))
-                band.clips += hour.clips
-                band.positive += hour.positive if hour.night in calling else 0
+                band.clips += clips
+                band.positive += positive if calling else 0
     return [bands[key] for key in sorted(bands)]

@@ -26,12 +26,6 @@ class Sums:
     longest: int = 0
 
 
-def as_hour(night: date, hour: int, setup: Setup, positive: int, sums: Sums) -> Hour:
-    temperature = sums.temperature_sum / sums.temperature_clips if sums.temperature_clips else None
-    noise = sums.noise_sum / sums.noise_clips if sums.noise_clips else None
-    return Hour(night, hour, setup, sums.clips, positive, sums.longest, temperature, noise)
-
-
 class Tally:
     def __init__(self) -> None:
         self.listening: dict[Key, Sums] = defaultdict(Sums)
@@ -80,6 +74,11 @@ class Tally:
         found = defaultdict(list)
         for key, sums in self.listening.items():
             station, setup, night, hour = key
+            temperature = sums.temperature_sum / sums.temperature_clips if sums.temperature_clips else None
+            noise = sums.noise_sum / sums.noise_clips if sums.noise_clips else None
             for label in setup.labels if sums.clips else ():
-                found[station, label].append(as_hour(night, hour, setup, self.positive[key, label], sums))
+                positive = self.positive[key, label]
+                found[station, label].append(
+                    Hour(setup, night, hour, sums.clips, positive, sums.longest, temperature, noise)
+                )
         return found

@@ -1,3 +1,4 @@
+import gc
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -52,6 +53,7 @@ def command(
     with needs_extra("centre"):
         from station.centre.database import default_database
         from station.centre.service import WebSettings, running_centre
+        from station.centre.web.guard import is_loopback
 
         web = WebSettings(host, port, password, web_cert_file, web_key_file)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -61,7 +63,12 @@ def command(
         ):
             if not settings.broker:
                 centre.subscribed.wait(10)
+            if not is_loopback(host) and not web_cert_file:
+                click.echo("The password travels unencrypted. Give --web-cert-file, or trust the network.", err=True)
             click.echo(f"Pages:    {centre.address}\nBroker:   {centre.broker}\nDatabase: {centre.database}")
+            # Batches and pages make many short-lived objects, and the collector's usual pace slows them.
+            gc.freeze()
+            gc.set_threshold(100_000)
             centre.stopped.wait()
 
 

@@ -56,7 +56,7 @@ def show(say: Say, port: int, stay: bool) -> None:
 
 
 def _listen(centre: Centre, folder: Path, source: Playback) -> None:
-    settings = {
+    settings: dict[str, dict] = {
         "link": {"broker": centre.broker, "station_id": STATION, "state_dir": folder / "station"},
         "site": {"latitude": 37.0, "longitude": -6.4, "timezone": "Europe/Madrid"},
         "clock": {"trusted": True},

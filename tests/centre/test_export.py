@@ -94,6 +94,11 @@ def test_exports_follow_reviews_and_say_so(opened, tmp_path):
     ]
 
 
+def test_a_brief_recording_full_of_calling_is_in_the_archive_with_a_remark(tmp_path):
+    (found,) = occurrences(journal_source(journal(tmp_path / "state", one_pass("a", 1, NIGHTS[:6]))), tmp_path)
+    assert found["organismQuantity"] == "6" and "Too brief" in found["identificationRemarks"]
+
+
 def test_names_stay_text_in_spreadsheets(tmp_path):
     label = '=SUM(1,"2"): año\nrelease'
     odd = {"labels": [label], "scores": {label: 1.0}, "file": "@a.wav", "model": "+m"}

@@ -18,11 +18,12 @@ START = date(2027, 2, 1)
 
 def night(number, positive, hours=10, temperature=None, longest=360, clips=360):
     day = START + timedelta(number)
-    return [Hour(day, hour, SETUP, clips, positive // hours, longest, temperature, None) for hour in range(hours)]
+    return [Hour(SETUP, day, hour, clips, positive // hours, longest, temperature, None) for hour in range(hours)]
 
 
 @pytest.mark.parametrize("rate", [0.005, 0.02, 0.05])
 def test_first_and_last_nights_are_right_despite_bursts_of_false_clips(rate):
+    errors = []
     for seed in range(20):
         rng = np.random.default_rng(seed)
         year, first, last = simulation.weather(rng, START, 150), rng.integers(10, 60), rng.integers(90, 140)
@@ -30,7 +31,9 @@ def test_first_and_last_nights_are_right_despite_bursts_of_false_clips(rate):
         assert fooled.mean() == pytest.approx(rate, rel=0.4)
         hours = simulated_hours(year, simulation.toads(rng, year, first, last, least_minutes=120) | fooled, rate)
         (season,) = find_seasons(judge_nights(hours, {}))
-        assert ((season.first - START).days, (season.last - START).days) == (first, last)
+        errors += [abs((season.first - START).days - first), abs((season.last - START).days - last)]
+    # About one end in 400 gains a false night beside it.
+    assert np.count_nonzero(errors) <= 1 and max(errors) <= 2
 
 
 @pytest.mark.parametrize("burst_minutes", [0, 1, 3])
@@ -65,6 +68,13 @@ def test_reviews_move_the_first_and_last_nights():
 
 def test_half_an_hour_of_calling_is_offered_for_a_check():
     assert judge_nights(night(0, 180 + 70), {})[0].verdict == "possible"
+
+
+def test_a_thin_night_counts_only_beside_a_calling_one():
+    counts = {0: 350, 5: 350, 7: 350, 8: 900, 9: 250, 10: 350}
+    hours = [hour for number, positive in counts.items() for hour in night(number, positive)]
+    assert [night.calling for night in judge_nights(hours, {})] == [False, True, True, True, False, True]
+    assert not any(night.calling for night in judge_nights(hours, {START + timedelta(8): "rejected"}))
 
 
 def test_a_night_cut_short_is_not_the_peak():

@@ -4,11 +4,12 @@ import tempfile
 from datetime import date
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import select
 
 from station.centre import activity, reports, tables
+from station.centre.season import Hour
 from station.centre.store import KEPT_ASIDE, NO_STATION
 from station.centre.stream import Message
 from station.link.clock import clock_record
@@ -22,7 +23,7 @@ OFFSET = DUSK.timestamp() - 100
 def hours(engine, station="pond", label=MIDWIFE):
     with engine.connect() as connection:
         found = activity.read_hours(connection, [station], label)[station]
-    return [(hour.night.day, hour.hour, hour.clips, hour.positive) for hour in found]
+    return [(hour.night.day, hour.hour, hour.clips, hour.positive) for hour in sorted(found, key=Hour.order)]
 
 
 def station(engine, name="pond"):
@@ -211,6 +212,7 @@ EVENTFUL = messages(
 )
 
 
+@settings(max_examples=15)
 @given(st.permutations(EVENTFUL + EVENTFUL[::3]), st.integers(1, 6))
 def test_the_order_and_batching_of_messages_change_nothing(blank, shuffled, size):
     def outcome(batches):

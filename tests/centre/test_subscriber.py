@@ -1,5 +1,6 @@
 import json
 import signal
+import ssl
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from station.centre.database import open_database
 from station.link.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
+from tests.link.test_security import PASSWORD, certificates, fleet  # noqa: F401
 from tests.support.centre import CentreProcess, messages
 from tests.support.mosquitto import Mosquitto, Subscriber, until
 from tests.support.records import call, clip, deployment
@@ -126,3 +128,39 @@ def test_stored_waits_for_the_commit_and_is_repeated_while_there_is_a_gap(sqlite
         (pond,) = httpx.get(centre.address + "api/stations", trust_env=False).json()
         assert (pond["records"], pond["set_aside"]) == (4, 1)
     engine.dispose()
+
+
+def test_a_centre_that_stalls_under_a_flood_catches_up_with_what_the_broker_dropped(sqlite, tmp_path):
+    engine = open_database(sqlite)
+    with Mosquitto(tmp_path) as broker, CentreProcess(sqlite, "--broker", broker.url) as centre:
+        with Link(LinkSettings(broker=broker.url, station_id="pond", state_dir=tmp_path / "state")) as link:
+            link.send(deployment())
+            until(lambda: link.figures()["confirmed"], 60)
+            centre.process.send_signal(signal.SIGSTOP)
+            for number in range(3000):
+                link.send(call(number))
+            until(lambda: link.figures()["last_seq"] > 3000 and not link.figures()["backlog"], 60)
+            centre.process.send_signal(signal.SIGCONT)
+            link.publish_health({})
+            until(lambda: link.figures()["confirmed"] == 3001, 90)
+        assert "being dropped" in broker.log.read_text() and count(engine) == 3001
+    engine.dispose()
+
+
+def test_a_fleet_works_over_tls_with_logins_and_pages_over_https(sqlite, tmp_path, fleet, certificates):  # noqa: F811
+    (password := tmp_path / "password").write_text(f"\ufeff{PASSWORD}\r\n")
+    authority = certificates / "ca.crt"
+    login = "--username", "centre", "--password-file", password, "--ca-file", authority
+    https = "--web-cert-file", certificates / "broker.crt", "--web-key-file", certificates / "broker.key"
+    with (
+        fleet() as broker,
+        CentreProcess(sqlite, "--broker", broker.url, *login, *https, "--web-password-file", password) as centre,
+    ):
+        settings = {"broker": broker.url, "password": PASSWORD, "ca_file": authority, "state_dir": tmp_path / "state"}
+        with Link(LinkSettings(station_id="pond", **settings)) as link:
+            for number in range(200):
+                link.send(call(number))
+            until(lambda: link.publish_health({}) or link.figures()["confirmed"] == 200, 90)
+        with httpx.Client(verify=ssl.create_default_context(cafile=authority), trust_env=False) as client:
+            assert client.get(centre.address + "api/stations").status_code == 401
+            assert client.get(centre.address + "api/stations", auth=("", PASSWORD)).json()[0]["records"] == 200

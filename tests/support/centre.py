@@ -85,7 +85,7 @@ def simulated_hours(year, positive, rate):
     """A simulated year's clips, by night, as the tallies would hold them."""
     setup, counts = Setup(false_clip_rate=rate), positive.reshape(year.nights, HOURS, -1).sum(axis=2).tolist()
     return [
-        Hour(year.start + timedelta(night), hour, setup, 360, count, 360, None, None)
+        Hour(setup, year.start + timedelta(night), hour, 360, count, 360, None, None)
         for night, hours in enumerate(counts)
         for hour, count in enumerate(hours)
     ]

@@ -52,11 +52,13 @@ _EML = """<?xml version="1.0" encoding="UTF-8"?>
     <language>en</language>
     <abstract><para>Machine observations by anuran-station. Each is one species at one station on one night,
       noon to noon, on which positive 10 s clips clearly exceeded the model's false alarms or which a user confirmed.
-      Nights that a user rejected are left out. {positions}</para></abstract>
+      So is a brief recording full of calling, with a remark. Nights that a user rejected are left out.
+      {positions}</para></abstract>
     <contact><positionName>Operator of the stations</positionName></contact>
   </dataset>
 </eml:eml>
 """
+_BRIEF = "Too brief a recording to rule out a burst of false alarms."
 _COARSENED = "Coordinates are the centre of a cell of 0.1 degree."
 
 
@@ -76,7 +78,7 @@ def _occurrences(source: Source, exact_positions: bool) -> Iterator[dict[str, An
     count = unplaced = 0
     for station, label, hours in source.hours():
         for night in judge_nights(hours, source.reviews.get((station, label), {})):
-            if night.calling:
+            if night.calling or night.brief:
                 position = _position(night, exact_positions)
                 count, unplaced = count + 1, unplaced + (not position)
                 place = {"locationID": station if exact_positions else uuid.uuid5(_NAMESPACE, station).urn}
@@ -108,7 +110,7 @@ def _occurrence(station: str, label: str, night: Night) -> dict[str, Any]:
         "organismQuantityType": "positive clips",
         "identifiedBy": " | ".join(f"anuran-station model {' '.join(model.split())}" for model in night.models),
         "identificationVerificationStatus": "confirmed by a user" if confirmed else "unverified",
-        "identificationRemarks": f"False alarms could explain up to {night.needed} positive clips.",
+        "identificationRemarks": _BRIEF if night.brief else f"False alarms could explain up to {night.needed} clips.",
     }
 
 

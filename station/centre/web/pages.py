@@ -23,7 +23,7 @@ _templates.globals |= {
 }
 
 
-def render(request: Request, name: str, status: int = 200, **values: Any) -> HTMLResponse:
+def render(request: Request, name: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     trouble = request.app.state.trouble()
     return HTMLResponse(
         _templates.get_template(f"{name}.html").render(request=request, trouble=trouble, **values), status
