@@ -13,13 +13,17 @@ from station.kernels import helper, kernel
 
 Floats = NDArray[np.float32]
 
-EDGE_SCORE = 0.5
+CALLING_SCORE = 0.5
 """A frame is part of a call from this score up."""
 LONGEST_GAP = 15
 """Frames of calm that a call can hold without becoming two."""
 LONGEST_CALL = 3 * FRAMES_PER_SECOND
 """Longer calling is given out in pieces, marked as chorus."""
 _BEST = 5  # A call's score is the mean of this many of its best frames.
+CALL_DEPTH_DB = 16
+"""A call starts and ends this far under its loudest frame."""
+_POSSIBLE_SCORE = 0.08  # A frame under this score is no part of a call, however loud.
+_HISTORY = 512  # Frames whose levels are kept: more than a call and the gap after it.
 _STANDS_OUT_DB = 10  # A louder band is taken for the peak only while it also rises this far over its background.
 
 _RUN = np.dtype(
@@ -28,6 +32,7 @@ _RUN = np.dtype(
         ("threshold", np.float64),
         ("first_band", np.int64),
         ("end_band", np.int64),
+        ("free_from", np.int64),
         ("open", np.bool_),
         ("chorus", np.bool_),
         ("start", np.int64),
@@ -57,6 +62,7 @@ class CallFinder:
             run["first_band"], run["end_band"] = first, last + 1
         self._best = np.zeros((len(labels), _BEST), np.float32)
         self._backgrounds = np.zeros((len(labels), BANDS), np.float32)
+        self._levels = np.zeros((len(labels), _HISTORY), np.float32)
         self._found = np.zeros(0, _RUN)
 
     def feed(self, rows: Floats, scores: Floats, last: bool = False) -> list[Call]:
@@ -64,7 +70,8 @@ class CallFinder:
         most = len(self._runs) * (len(rows) // LONGEST_GAP + 4 + len(rows) // LONGEST_CALL)
         if len(self._found) < most:
             self._found = np.zeros(most, _RUN)
-        count = _follow(rows, scores, self._frame, last, self._runs, self._best, self._backgrounds, self._found)
+        memory = self._runs, self._best, self._backgrounds, self._levels
+        count = _follow(rows, scores, self._frame, last, *memory, self._found)
         self._frame += len(rows)
         return [self._call(*run) for run in self._found[:count].tolist()] if count else []
 
@@ -84,13 +91,43 @@ class CallFinder:
 
 
 @helper
-def _close(run: Any, best: Floats, found: NDArray[Any], count: int) -> int:
+def _loudest(run: Any, envelope: Floats) -> float:
+    level = -np.inf
+    for band in range(run.first_band, run.end_band):
+        level = max(level, envelope[band])
+    return level
+
+
+@helper
+def _sharpen(run: Any, levels: Floats, background: Floats) -> None:
+    """Move a call's edges to where its sound begins and ends, if it stands out. Scores rise and fall more slowly."""
+    peak = -np.inf
+    for frame in range(run.start, run.end):
+        peak = max(peak, levels[frame % _HISTORY])
+    edge = max(peak - CALL_DEPTH_DB, _loudest(run, background) + _STANDS_OUT_DB)
+    if run.chorus or not peak > edge + 3:
+        return
+    while levels[run.start % _HISTORY] < edge:
+        run.start += 1
+    while levels[(run.end - 1) % _HISTORY] < edge:
+        run.end -= 1
+    for frame in range(run.start - 1, max(run.free_from, run.end - LONGEST_CALL) - 1, -1):
+        if run.start - frame > LONGEST_GAP:
+            break
+        if levels[frame % _HISTORY] >= edge:
+            run.start = frame
+
+
+@helper
+def _close(run: Any, best: Floats, levels: Floats, background: Floats, found: NDArray[Any], count: int) -> int:
     run.open = False
     run.score = 0
     for score in best:
         run.score += score / _BEST
     if run.score < run.threshold:
         return count
+    _sharpen(run, levels, background)
+    run.free_from = run.end
     found[count] = run
     return count + 1
 
@@ -117,6 +154,7 @@ def _follow(
     runs: NDArray[Any],
     best: Floats,
     backgrounds: Floats,
+    levels: Floats,
     found: NDArray[Any],
 ) -> int:
     count = np.intp(0)
@@ -125,14 +163,16 @@ def _follow(
         for i in range(len(runs)):
             run = runs[i]
             score = scores[n, run.label]
-            if not score >= min(EDGE_SCORE, run.threshold):
+            possible = score >= _POSSIBLE_SCORE
+            levels[i, frame % _HISTORY] = _loudest(run, rows[n, ENVELOPE:]) if possible else -np.inf
+            if not score >= min(CALLING_SCORE, run.threshold):
                 if run.open and frame - run.end >= LONGEST_GAP - 1:
-                    count = _close(run, best[i], found, count)
+                    count = _close(run, best[i], levels[i], backgrounds[i], found, count)
                     run.chorus = False
                 continue
             if run.open and frame - run.start >= LONGEST_CALL:
                 run.chorus = True
-                count = _close(run, best[i], found, count)
+                count = _close(run, best[i], levels[i], backgrounds[i], found, count)
             if not run.open:
                 run.open, run.start, run.salience = True, frame, -np.inf
                 for k in range(_BEST):
@@ -145,5 +185,5 @@ def _follow(
             _note_peak(run, rows[n], backgrounds[i])
     for i in range(len(runs)):
         if last and runs[i].open:
-            count = _close(runs[i], best[i], found, count)
+            count = _close(runs[i], best[i], levels[i], backgrounds[i], found, count)
     return count

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from station.detect.calls import EDGE_SCORE
+from station.detect.calls import CALLING_SCORE
 from station.detect.model import Model
 from station.detect.records import CLIP_SECONDS, Call, Clip
 from station.features.columns import FRAMES_PER_SECOND, RELEVANT_POWER
@@ -48,7 +48,7 @@ class Ballot:
         frames = CLIP_FRAMES - self.room
         names = self._model.labels
         means = clip_scores(self._scores[:frames], self._model.best_frames).tolist()
-        votes = np.count_nonzero(self._scores[:frames] >= EDGE_SCORE, axis=0).tolist()
+        votes = np.count_nonzero(self._scores[:frames] >= CALLING_SCORE, axis=0).tolist()
         scores = {names[label]: round(means[label], 4) for label in self._labels}
         start = self._start + self._clips * CLIP_SECONDS
         clip = Clip(

@@ -63,9 +63,9 @@ def _hum(rng: Generator, time: Samples, rate: int) -> Samples:
     """Mains or an engine: one period, repeated."""
     period = round(rate / rng.choice([50, 60, 100, 120, rng.uniform(20, 250)]))
     order = np.arange(period // 2 + 1)
-    amplitudes = rng.uniform(0.2, 1, len(order)) * (order + 1.0) ** -rng.uniform(0, 2)
-    amplitudes *= (order > 0) & (order < log_uniform(rng, 2, len(order)))
-    phases = np.exp(2j * np.pi * rng.random(len(order)) * rng.integers(2))
+    amplitudes = rng.uniform(rng.choice([0.2, 1]), 1, len(order)) * (order + 1.0) ** -rng.uniform(0, 2)
+    amplitudes *= (order > 0) & (order < log_uniform(rng, 4, len(order)))
+    phases = np.exp(2j * np.pi * rng.random(rng.choice([1, len(order)])))
     return np.resize(fft.irfft(amplitudes * phases, period), len(time))
 
 
@@ -100,6 +100,7 @@ _DECOYS: list[Callable[[Generator, Samples, int], Samples]] = [
     _tone,
     _sweep,
     _siren,
+    _hum,
     _hum,
     _noise,
     _noise,

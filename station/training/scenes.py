@@ -71,7 +71,7 @@ class Mixer:
         levels = np.full_like(targets, -200)
         unsure: set[str] = set()
 
-        spectrum = self._background(rng, gain - (rng.uniform(-3, 30) if count else 0), unsure)
+        spectrum = self._background(rng, gain - (rng.uniform(-3, 30) if count else 0), count > 0, unsure)
         if count and rng.random() < 0.15:
             spectrum *= _amplitude(-40)
         for rank, index in enumerate(rng.choice(len(labels), count, replace=False)):
@@ -167,10 +167,10 @@ class Mixer:
             position += len(taken) + rng.integers(30, 300)
         return frames, gate
 
-    def _background(self, rng: Generator, level: float, unsure: set[str]) -> Spectrum:
+    def _background(self, rng: Generator, level: float, under_calls: bool, unsure: set[str]) -> Spectrum:
         spectrum = np.zeros(self._length // 2 + 1, np.complex64)
         for layer in range(1 + (rng.random() < 0.4)):
-            if not self.sources.backgrounds or rng.random() < 0.13:
+            if not self.sources.backgrounds or rng.random() < (0.12 if under_calls else 0.2):
                 sound, loud = fft.rfft(decoy(rng, self._length, self._rate)), 0.0
             else:
                 source = _draw(rng, self.sources.backgrounds, self._background_chances)
