@@ -1,9 +1,11 @@
 """Shares recordings among processes, on this machine or on a Dask cluster. Results come back in order."""
 
+import itertools
 import logging
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import sys
 import threading
@@ -30,6 +32,7 @@ TASK_BYTES, TASK_FILES = 2_000_000, 32
 # Enough that one long file does not leave the other workers idle while its result is awaited.
 TASKS_AHEAD = 64
 CONNECT_SECONDS = 10
+ADDRESS = re.compile(r"((tcp|tls)://)?[^/\s]+:\d{1,5}/?")
 
 
 @contextmanager
@@ -66,9 +69,12 @@ def _serve_parent() -> None:
 @contextmanager
 def cluster(address: str, settings: Settings) -> Iterator[Runner]:
     """The scheduler gives a lost worker's tasks to another. Each worker must see the recordings at the same paths."""
+    if not ADDRESS.fullmatch(address):
+        raise StationError(f'--cluster "{address}" is no address of a Dask scheduler. Give it as tcp://HOST:PORT.')
     with needs_extra("cluster"):
         from distributed import Client, KilledWorker
         from distributed.client import FutureCancelledError
+        from distributed.comm import CommClosedError
 
     def submit(task: list[Input]) -> Any:
         return client.submit(_work, task, settings, pure=False)
@@ -80,19 +86,25 @@ def cluster(address: str, settings: Settings) -> Iterator[Runner]:
             if len(task) > 1:
                 return [packed for recording in task for packed in collect([recording], submit([recording]))]
             return [(Result(task[0], fault=f"{task[0].path}: every worker that tried it died."), [])]
-        except FutureCancelledError as error:
-            raise StationError(
-                f"Lost the Dask scheduler at {address}. With an output folder, a rerun resumes."
-            ) from error
 
+    def run(inputs: Iterable[Input]) -> Iterator[Result]:
+        try:
+            if not client.nthreads():
+                log.warning("The cluster at %s has no workers yet. Waiting for one.", address)
+            yield from _in_order(inputs, submit, collect, lambda: sum(client.nthreads().values()))
+        except Exception as error:  # A client that has lost its scheduler fails in many ways.
+            if client.status == "running" and not isinstance(error, FutureCancelledError | CommClosedError):
+                raise
+            raise StationError(f"Lost the Dask scheduler at {address}. A replay to a folder can resume.") from error
+
+    for name in "distributed", "distributed.client":
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # They log each lost connection with a traceback.
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise StationError(f"No Dask scheduler answers at {address}. Give its address as tcp://HOST:PORT.") from error
+        raise StationError(f"No Dask scheduler answers at {address}. Start one with: dask scheduler") from error
     with client:
-        if not client.nthreads():
-            log.warning("The cluster at %s has no workers yet. Waiting for one.", address)
-        yield lambda inputs: _in_order(inputs, submit, collect, lambda: sum(client.nthreads().values()))
+        yield run
 
 
 def _in_order(
@@ -103,8 +115,9 @@ def _in_order(
 ) -> Iterator[Result]:
     tasks = _tasks(inputs)
     pending: deque[tuple[list[Input], Any]] = deque()
-    while True:
-        room = TASKS_AHEAD * max(workers(), 1)
+    for turn in itertools.count():
+        if turn % TASKS_AHEAD == 0:  # Workers join and leave a cluster.
+            room = TASKS_AHEAD * max(workers(), 1)
         while len(pending) < room and (task := next(tasks, None)):
             pending.append((task, submit(task)))
         if not pending:

@@ -37,3 +37,4 @@ def test_a_scheduler_that_does_not_answer_gets_one_clear_line(replay, monkeypatc
     monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.2)
     address = f"tcp://127.0.0.1:{free_port()}"
     assert f"No Dask scheduler answers at {address}" in replay(wav(Path("a.wav")), "--cluster", address, status=1).log
+    assert "tcp://HOST:PORT" in replay("a.wav", "--cluster", "foo://", status=1).log
