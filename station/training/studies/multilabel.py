@@ -25,6 +25,8 @@ from station.training.studies.relevance import CLASSIFIERS, Outcome, predict_fol
 FOLDS = 5
 HAND_CRAFTED = "MPEG-7"
 
+Source = tuple[str, str, str]  # Of features: a network, its layer and a spectrogram.
+
 
 class Setup(NamedTuple):
     network: str
@@ -70,7 +72,11 @@ def run(
         for (layer, kind), values in embed(network, clips.samples, cache).items()
     }
     features[HAND_CRAFTED, "", ""] = np.stack([hand_crafted(samples) for samples in clips.samples])
-    outcomes = cross_validate(features, clips, quick)
+    # As in the paper, forests grow on one source a network: on all of them they would take most of the time.
+    main = [(network.name, network.layers[len(network.layers) // 2], "Gammatone") for network in networks]
+    main.append((HAND_CRAFTED, "", ""))
+    setups = [Setup(*source, name) for source in features for name in CLASSIFIERS if name != "RF" or source in main]
+    outcomes = cross_validate(setups, features, clips, quick)
     bootstrap = Bootstrap(clips.groups, seed=seed)
 
     def score(by_fold: Sequence[Outcome]) -> dict[str, Score]:
@@ -92,15 +98,14 @@ def run(
         for name, found in summary.items()
     ]
     describe_clips(report, clips, labels, synthetic, quick)
-    describe_scores(report, networks, scores, comparison)
+    describe_scores(report, main, scores, comparison)
     report.write()
     return comparison
 
 
 def cross_validate(
-    features: dict[tuple[str, str, str], NDArray[np.float32]], clips: Clips, quick: bool
+    setups: Sequence[Setup], features: dict[Source, NDArray[np.float32]], clips: Clips, quick: bool
 ) -> dict[Setup, list[Outcome]]:
-    setups = [Setup(*source, classifier) for source in features for classifier in CLASSIFIERS]
     tasks = [(setup, fold) for setup in setups for fold in np.unique(clips.folds)]
     results = Parallel(n_jobs=-1, return_as="generator")(
         delayed(predict_fold)(s.classifier, features[s[:3]], clips.truth, clips.unsure, clips.folds, fold, quick)
@@ -147,7 +152,7 @@ def describe_clips(report: Report, clips: Clips, labels: list[str], synthetic: b
 
 
 def describe_scores(
-    report: Report, networks: Sequence[Network], scores: dict[Setup, dict[str, Score]], comparison: Sequence[Row]
+    report: Report, main: Sequence[Source], scores: dict[Setup, dict[str, Score]], comparison: Sequence[Row]
 ) -> None:
     def rows(setups: Sequence[Setup]) -> list[Row]:
         return [{**dict(zip(map(str.title, Setup._fields), s, strict=True)), **scores[s]} for s in setups]
@@ -159,9 +164,7 @@ def describe_scores(
         "Networks and classifiers (Table II)",
         "On the paper's choice, made here before any result: Gammatone, and fc7 or else the middle layer named.",
     )
-    sources = [(network.name, network.layers[len(network.layers) // 2], "Gammatone") for network in networks]
-    sources.append((HAND_CRAFTED, "", ""))
-    report.table("classifiers", rows([setup for setup in scores if setup[:3] in sources]))
+    report.table("classifiers", rows([setup for setup in scores if setup[:3] in main]))
     report.section(
         "Against hand-crafted features and the baseline (Table III)",
         "For each fold, the layer, spectrogram and classifier are those that did best on the other folds.",
@@ -177,8 +180,9 @@ def loss_chart(scores: dict[Setup, dict[str, Score]], baseline: float) -> Figure
     figure = new_figure(9, 1.3 + 0.42 * len(sources))
     axes = figure.subplots()
     for index, (classifier, marker) in enumerate(zip(CLASSIFIERS, "os^", strict=True)):
-        losses = [scores[Setup(*source, classifier)]["Hamming loss"] for source in sources]
-        heights = np.arange(len(sources)) + 0.22 * (index - 1)
+        setups = [setup for setup in scores if setup.classifier == classifier]
+        losses = [scores[setup]["Hamming loss"] for setup in setups]
+        heights = [sources.index(setup[:3]) + 0.22 * (index - 1) for setup in setups]
         axes.hlines(heights, *np.transpose([interval(loss) for loss in losses]), color=f"C{index}", alpha=0.5)
         axes.plot([loss[0] for loss in losses], heights, marker, color=f"C{index}", label=classifier)
     axes.axvline(baseline, color="grey", linestyle="--", label="Baseline")

@@ -1,5 +1,6 @@
 """The frame-based methods of Luque et al. 2018 as recipes of `station train`, such as sw-mindis-r11-w3."""
 
+import logging
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -13,6 +14,8 @@ from station.training.studies.classifiers import CLASSIFIERS
 from station.training.studies.framewise import FRAME_METHODS, FrameClassifier
 from station.training.studies.graphs import bundle_files, bundle_window
 from station.training.studies.sounds import Selection, Sound, separabilities, sounds_of
+
+log = logging.getLogger(__name__)
 
 WIDEST_WINDOW = 31
 _FRAMES_A_CLASS = 4000
@@ -66,4 +69,5 @@ def _train(method: str, classifier: str, features: int, window: int, job: Job) -
             f"This recipe learns from clips in which one label calls alone, and there is none of {', '.join(lacking)}. "
             "Add such recordings, or use the recipe networks."
         )
+    log.warning("The paper's methods raise many false alarms. Measure them with `station evaluate` before a season.")
     return as_bundle(*fit_frames(method, classifier, features, window, sounds, job.seed), labels, settings)
