@@ -4,7 +4,7 @@
 
 Two simulated stations go through the centre's own store, and SQL copies them into a fleet of 500: twenty with 100
 nights over two years, which fill the first page of the season, and 480 with one night. The database takes about
-8 GB, and is kept in the folder for the next run.
+7 GB, and is kept in the folder for the next run.
 """
 
 import argparse

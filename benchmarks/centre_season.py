@@ -3,7 +3,7 @@
     python -m benchmarks.centre_season [--seasons N]
 
 A season has 150 nights of 10 hours. Its first and last nights have a bout of calling of the given length, and all of
-the model's false clips fall on the same species, in bursts.
+the model's false clips fall on the same species, in bursts. The first row has the default model's rate.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import numpy as np
 
 from station.centre.season import find_seasons, judge_nights
 from station.demo import season as simulation
+from station.detect.model import Model
 from tests.support.centre import simulated_hours
 
 START = date(2027, 2, 1)
@@ -45,7 +46,7 @@ def main():
     parser.add_argument("--seasons", type=int, default=200)
     seasons = parser.parse_args().seasons
     print("| false clips | burst, min | bout, min | both right | both flagged | false nights a season |")
-    for case in CASES:
+    for case in [(Model.load().false_clip_rate, 3, 100), *CASES]:
         right, flagged, false = np.mean([trial(seed, *case) for seed in range(seasons)], axis=0)
         print(f"| {' | '.join(map(str, case))} | {right:.1%} | {flagged:.1%} | {false:.3f} |")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import socket
 import threading
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from functools import partial
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 
-from station.errors import StationError
+from station.centre.sockets import listen
 
 CONFIG = {
     "listeners": {"default": {"type": "external"}},
@@ -25,13 +24,8 @@ _UNSUPPORTED_VERSION = b"\x20\x02\x00\x01"
 @contextmanager
 def embedded_broker(port: int) -> Iterator[str]:
     """Serve on loopback, at any free port if `port` is 0, and give the URL."""
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise StationError(
-            f"The embedded broker cannot use port {port}: {os.strerror(error.errno or 0)}. To use a broker that is "
-            f"already there, give --broker mqtt://127.0.0.1:{port}; otherwise choose another --broker-port."
-        ) from error
+    advice = f"To use a broker that is already there, give --broker mqtt://127.0.0.1:{port}; or change --broker-port."
+    listener = listen("127.0.0.1", port, "the embedded broker", advice)
     # amqtt logs a traceback for each client that vanishes.
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)
     stop = threading.Event()

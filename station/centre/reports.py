@@ -185,10 +185,12 @@ def recent_calls(connection: Connection, station: str | None, label: str | None,
     query = select(records.c.time, records.c.setup, records.c.body).where(
         records.c.label.is_not(None), records.c.counted
     )
-    if station:
+    if station and label:
         query = query.where(records.c.station == station)
-    if label:
-        query = query.where(records.c.label == label)
+    if wanted := label or station:
+        # Given an equality, PostgreSQL may walk back through everyone's calls in the hope of meeting these soon.
+        column = records.c.label if label else records.c.station
+        query = query.where(column.between(wanted, wanted)).order_by(column.desc())
     rows = connection.execute(query.order_by(records.c.id.desc()).limit(limit)).all()
     used = connection.execute(select(setups).where(setups.c.id.in_({row.setup for row in rows})))
     setup_of = {row.id: as_setup(row) for row in used}

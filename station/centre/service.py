@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from station.centre.database import name_of, open_database
+from station.centre.sockets import listen
 from station.centre.subscriber import Subscriber
 from station.centre.web.app import make_app
 from station.centre.web.guard import is_loopback
@@ -76,11 +77,7 @@ def _listen(web: WebSettings) -> socket.socket:
             f"The pages give the positions of protected species, so serving them on {web.host!r} needs a password. "
             "Give --web-password-file."
         )
-    try:
-        return socket.create_server((web.host, web.port), family=socket.AF_INET6 if ":" in web.host else socket.AF_INET)
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (")[0]
-        raise StationError(f"Cannot serve pages on {web.host}:{web.port}: {cause}. Change --host or --port.") from None
+    return listen(web.host, web.port, "the pages", "Change --host or --port.")
 
 
 def _server(app: FastAPI, web: WebSettings) -> uvicorn.Server:

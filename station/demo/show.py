@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -71,7 +71,8 @@ def _subscriber(broker: str, say: Say) -> Iterator[None]:
     def receive(client: Client, userdata: object, message: MQTTMessage) -> None:
         record = from_json(message.payload)
         if line := _describe(message.topic.rpartition("/")[2], record):
-            say(f"{message.topic:32} {line}")
+            with suppress(BrokenPipeError):  # The main thread meets it too, and ends quietly.
+                say(f"{message.topic:32} {line}")
         if record.get("status") == "offline":
             ended.set()
 
