@@ -54,12 +54,11 @@ class CallFinder:
         self._start = start
         self._centres = model.features.band_edges[1:-1]
         self._frame = 0
-        self._runs = np.zeros(len(labels), _RUN)
-        for run, label in zip(self._runs, labels, strict=True):
-            name = model.labels[label]
-            first, last = np.searchsorted(self._centres, model.bands_hz[name]).clip(0, BANDS - 1)
-            run["label"], run["threshold"] = label, model.thresholds[name]
-            run["first_band"], run["end_band"] = first, last + 1
+        names = [model.labels[label] for label in labels]
+        first, last = np.minimum(self._centres.searchsorted([model.bands_hz[name] for name in names]), BANDS - 1).T
+        self._runs = runs = np.zeros(len(labels), _RUN)
+        runs["label"], runs["threshold"] = labels, [model.thresholds[name] for name in names]
+        runs["first_band"], runs["end_band"] = first, last + 1
         self._best = np.zeros((len(labels), _BEST), np.float32)
         self._backgrounds = np.zeros((len(labels), BANDS), np.float32)
         self._levels = np.zeros((len(labels), _HISTORY), np.float32)
@@ -107,10 +106,10 @@ def _sharpen(run: Any, levels: Floats, background: Floats) -> None:
     edge = max(peak - CALL_DEPTH_DB, _loudest(run, background) + _STANDS_OUT_DB)
     if run.chorus or not peak > edge + 3:
         return
-    while levels[run.start % _HISTORY] < edge:
-        run.start += 1
-    while levels[(run.end - 1) % _HISTORY] < edge:
-        run.end -= 1
+    # Cutting off more than a gap would drop a fainter call, and make the record come late for its end.
+    for _ in range(LONGEST_GAP):
+        run.start += levels[run.start % _HISTORY] < edge
+        run.end -= levels[(run.end - 1) % _HISTORY] < edge
     for frame in range(run.start - 1, max(run.free_from, run.end - LONGEST_CALL) - 1, -1):
         if run.start - frame > LONGEST_GAP:
             break
@@ -157,7 +156,7 @@ def _follow(
     levels: Floats,
     found: NDArray[Any],
 ) -> int:
-    count = np.intp(0)
+    count: Any = np.intp(0)  # With a literal 0, Numba would compile `_close` twice.
     for n in range(len(rows)):
         frame = first_frame + n
         for i in range(len(runs)):

@@ -1,6 +1,7 @@
 """Samples in, calls and clip votes out. It knows no clock, thread, file or socket."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -89,13 +90,13 @@ def choose_labels(model: Model, species: Collection[str] | None) -> list[int]:
     """Indices of the model's labels that belong to the given species; of all, where none is given."""
     if not species:
         return list(range(len(model.labels)))
+    indices: dict[str, set[int]] = defaultdict(set)
+    for index, label in enumerate(model.labels):
+        for name in (label, label.split(":")[0]):
+            indices[name.casefold()].add(index)
     chosen = set()
     for name in species:
-        plain = " ".join(name.casefold().split())
-        matches = {
-            i for i, label in enumerate(model.labels) if plain in (label.casefold(), label.casefold().split(":")[0])
-        }
-        if not matches:
+        if not (matches := indices[" ".join(name.casefold().split())]):
             raise StationError(f'The model has no species "{name}". It knows: {", ".join(model.labels)}.')
         chosen |= matches
     return sorted(chosen)

@@ -57,7 +57,8 @@ class _ContextStream:
         step = self._context.step
         waiting = np.concatenate((self._waiting, embedding)) if len(embedding) else self._waiting
         if last:
-            waiting = np.pad(waiting, ((0, self._context.delay + -len(waiting) % step), (0, 0)))
+            padding = np.zeros((self._context.delay + -len(waiting) % step, waiting.shape[1]), np.float32)
+            waiting = np.concatenate((waiting, padding))
         ready = len(waiting) // step * step
         self._waiting = waiting[ready:]
         if not ready:

@@ -1,6 +1,7 @@
 """The settings of the extractor, and the layout of the rows that it returns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +79,7 @@ class FeatureSettings:
     def hop(self) -> int:
         return self.rate // FRAMES_PER_SECOND
 
-    @property
+    @cached_property
     def band_edges(self) -> NDArray[np.float64]:
         """BANDS + 2 mel-spaced frequencies: band b rises from edge b, peaks at b + 1 and ends at b + 2."""
         return np.geomspace(700 + self.envelope_low, 700 + self.envelope_high, BANDS + 2) - 700

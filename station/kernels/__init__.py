@@ -6,19 +6,21 @@ from typing import Any
 
 import numba
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_CALLED_BY_KERNELS_ONLY: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _KERNELS: list[Any] = []
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that releases the GIL. Without Numba's runtime, one that allocates does not compile."""
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     _KERNELS.append(compiled)
     return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It is cached as a part of them."""
-    return numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    return numba.njit(**_OPTIONS, **_CALLED_BY_KERNELS_ONLY)(function)
 
 
 def clear_cache() -> None:

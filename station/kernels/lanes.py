@@ -13,14 +13,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 from numpy.typing import DTypeLike, NDArray
 
 from station.kernels import helper
 
 LANES = 8
+
+# Numba's own annotations count the typing context among an intrinsic's arguments.
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 
 class Lanes(types.Type):

@@ -19,12 +19,13 @@ _HELD_OUT_SHARE = 0.15
 _FALSE_CLIPS_A_LABEL = 0.005
 _SPEEDS = (1, 0.8, 0.9, 1.1, 1.25)
 _DECOY_CLIPS = 60
+_FEWEST_CLIPS = 30
 
 
 class Calibration(NamedTuple):
     thresholds: dict[str, float]
     false_clip_rate: float | None
-    """The share of the held-out clips that still get a label; None where there were none."""
+    """The share of background clips that still get a label; None where too few were held out to tell."""
 
 
 def held_out_groups(recordings: Sequence[Recording], seed: int) -> set[str]:
@@ -50,7 +51,9 @@ def calibrate(model: Model, backgrounds: Sequence[Source], seed: int) -> Calibra
     )
     reached = np.quantile(np.concatenate([*real, decoys]), 1 - _FALSE_CLIPS_A_LABEL, axis=0)
     thresholds = np.clip(reached, LOWEST, HIGHEST).round(2)
-    rate = round(float((real[0] >= thresholds).any(axis=1).mean()), 4) if len(real[0]) else None
+    # Laplace's rule: the centre judges nights by this rate, and none false in a small sample does not mean never.
+    false = (real[0] >= thresholds).any(axis=1)
+    rate = round((int(false.sum()) + 1) / (len(false) + 2), 4) if len(false) >= _FEWEST_CLIPS else None
     return Calibration(dict(zip(model.labels, thresholds.tolist(), strict=True)), rate)
 
 
