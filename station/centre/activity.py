@@ -83,7 +83,7 @@ def read_hours(
         .outerjoin_from(listening, positives, and_(positives.c.label == label, *same_hour))
         .where(hour.setup.in_(select(setups.c.id).where(theirs)), hour.night.between(first, last), hour.clips > 0)
     )
-    found = defaultdict(list)
+    found: dict[str, list[Hour]] = defaultdict(list)
     for setup_id, rows_of_setup in groupby(connection.execute(query).all(), itemgetter(0)):
         if setup_id in listened:
             station, setup = listened[setup_id]

@@ -132,7 +132,8 @@ def _judge(hours: list[Hour], review: Review | None, z: float) -> Night:
         verdict = "calling"
     elif positive > min(false_clip_limit(expected, burst, POSSIBLE_Z), clips * BRIEF_SHARE):
         verdict = "possible"
-    site, models = setups[0], (setups[0].model,)
+    site = setups[0]
+    models: tuple[str, ...] = (site.model,)
     if setups.count(site) < len(setups):
         hours = sorted(hours, key=Hour.order)
         site = max(hours, key=lambda hour: (hour.positive, hour.clips)).setup
