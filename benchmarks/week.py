@@ -4,7 +4,7 @@
 
 A real chorus repeats through the ring buffer, detector, journal, saved audio and a real Mosquitto. The simulated sound
 card runs 80 parts per million slow (48 s a week), its blocks arrive with jitter, and once a day it is unplugged for ten
-minutes. It prints each day's memory and the worst error of a record's time, and fails if either grows.
+minutes. It prints each day's heap memory and the worst error of a record's time, and fails if either grows.
 """
 
 import sys
@@ -53,7 +53,8 @@ class Card(Source):
                 arrived = self.began + (day * DAY + second + 1) * STRETCH + jitter[second]
                 self.ring.put(self._seconds[second % CHORUS_SECONDS].data.cast("B"), arrived)
                 yield
-            self.memory_mb.append(memory_mb())
+            # The kernel may evict libraries' pages, which would hide a leak in the resident total.
+            self.memory_mb.append(memory_mb("RssAnon"))
             click.echo(f"Day {day + 1}: {self.memory_mb[-1]} MB", err=True)
 
     def read(self, timeout):
@@ -101,7 +102,7 @@ def main(data, days):
         link = {"broker": broker.url, "state_dir": folder}
         health = run(load_config(None, {"link": link, "clock": {"trusted": True}}, environment=False), card)
         errors, counts = time_errors(read_journal(Path(folder)), card.began_utc)
-    print("day  memory_mb  worst_time_error_ms")
+    print("day    heap_mb  worst_time_error_ms")
     for day, memory in enumerate(card.memory_mb):
         print(f"{day + 1:3}  {memory:9.1f}  {1000 * errors[day]:19.1f}")
     print(f"{health['frames']:,} frames, {health['dropped_frames']} dropped; records: {dict(counts)}")

@@ -17,7 +17,7 @@ MOST_CLIPPED_PERCENT = 1.0
 
 
 def memory_mb(field: str = "VmRSS") -> float:
-    """This process's resident memory or, with "VmHWM", its peak."""
+    """This process's resident memory, or another figure of /proc/self/status."""
     (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return round(int(kilobytes) * 1024 / 1e6, 1)
 
