@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import station  # noqa: F401  It turns off onnxruntime's telemetry, and some tests import that first.
 from tests.support import missing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)

@@ -13,7 +13,10 @@ _KERNELS: list[Any] = []
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that releases the GIL. Without Numba's runtime, one that allocates does not compile."""
-    compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    # Numba imports its whole library of functions before it reads a cache, which takes 36 MB and 0.15 s.
+    # Code without its runtime needs none of that, and compiling imports it anyway.
+    compiled._cache.load_overload = compiled._cache._load_overload
     _KERNELS.append(compiled)
     return compiled
 
