@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
 
 from station.spreadsheet import as_text
@@ -21,12 +22,12 @@ PAGE = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{{ title }}</title>
 <style>
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2321; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2321; max-width: 84rem; margin: 2rem auto; padding: 0 1rem }
 p { max-width: 48rem } h2 { margin-top: 2.5rem } img { max-width: 100% } small { color: #5b6660; display: block }
 .warning { background: #fff3cd; border-left: 4px solid #b45309; padding: .6rem 1rem }
 .table { overflow-x: auto; margin: 1rem 0 } table { border-collapse: collapse; font-size: 14px }
-th, td { padding: .25rem .7rem; border-bottom: 1px solid #d9dfdb; text-align: left; vertical-align: top }
-.number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
+th, td { padding: .25rem .5rem; border-bottom: 1px solid #d9dfdb; text-align: left; vertical-align: top }
+.number { text-align: right; font-variant-numeric: tabular-nums } td.number { white-space: nowrap }
 </style>
 <h1>{{ title }}</h1>
 {% for part in parts %}
@@ -47,7 +48,7 @@ th, td { padding: .25rem .7rem; border-bottom: 1px solid #d9dfdb; text-align: le
 
 def number(value: Any, digits: int) -> str:
     """A value, or a score without its interval, as text; nothing for what is undefined."""
-    if getattr(value, "ndim", 0):
+    if np.ndim(value):
         value = value[0]
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.{digits}f}"
@@ -62,11 +63,11 @@ def plain_table(rows: Sequence[Row], digits: int) -> str:
 
 
 class Report:
-    """A cell may be text, a number, or a Score, which is given with its 95% interval unless `intervals` is off."""
+    """A cell may be text, a number, or a Score, which is given with its 95% interval."""
 
-    def __init__(self, folder: Path, title: str, digits: int, intervals: bool = True) -> None:
+    def __init__(self, folder: Path, title: str, digits: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.title, self.digits, self.intervals = folder, title, digits, intervals
+        self.folder, self.title, self.digits = folder, title, digits
         self._parts: list[dict[str, Any]] = []
 
     def section(self, heading: str, text: str) -> None:
@@ -95,8 +96,7 @@ class Report:
         return path
 
     def _interval(self, value: Score) -> list[str]:
-        shown = self.intervals and getattr(value, "ndim", 0)
-        return [number(end, self.digits) for end in interval(value)] if shown else []
+        return [number(end, self.digits) for end in interval(value)] if np.ndim(value) else []
 
     def _csv_row(self, row: Row) -> dict[str, str]:
         flat = {}

@@ -20,7 +20,7 @@ from station.training.progress import progress
 RANGE_DB = 80
 BATCH = 16
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-CAFFE_MEAN = np.float32([103.939, 116.779, 123.68])
+CAFFE_MEAN = np.array([103.939, 116.779, 123.68], np.float32)
 VGG_LAYERS = {"fc6": "pre_logits.fc1", "fc7": "pre_logits.fc2", "fc8": "head.fc"}
 POOLED = "pooled"
 
@@ -103,11 +103,11 @@ def _flatten(output: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def _pixels(pictures: Iterable[Image.Image], height: int, width: int) -> NDArray[np.float32]:
     """[pictures, height, width, RGB], from 0 to 255."""
-    return np.stack([image.resize((width, height), Image.Resampling.BILINEAR) for image in pictures], dtype=np.float32)
+    return np.array([image.resize((width, height), Image.Resampling.BILINEAR) for image in pictures], np.float32)
 
 
 def _normalised(pixels: NDArray[np.float32], mean: Sequence[float], std: Sequence[float]) -> NDArray[np.float32]:
-    return (pixels / 255 - np.array(mean, np.float32)) / np.array(std, np.float32)
+    return ((pixels / 255 - np.array(mean)) / np.array(std)).astype(np.float32)
 
 
 def _no_layer(network: Network, layer: str, names: Sequence[str]) -> StationError:
@@ -120,7 +120,7 @@ def _timm_runner(network: Network) -> Runner:
         import torch
 
     try:
-        model = timm.create_model(network.name, pretrained=True).eval()
+        model: Any = timm.create_model(network.name, pretrained=True).eval()
     except Exception as error:  # An unknown name, no connection and a refused download share no narrower class.
         raise StationError(f"{network.name}: timm cannot load this network ({str(error).splitlines()[0]})") from error
     modules = dict(model.named_modules())

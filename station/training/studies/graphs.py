@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import onnx
 import skl2onnx
-from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper, parser
 from skl2onnx.common.data_types import FloatTensorType
 
@@ -103,7 +102,7 @@ def _decision(classifier: FrameClassifier, width: int) -> onnx.GraphProto:
     return _join("() => ()", decide, _part(_CODE, flat=[-1], codes=classifier.codes))
 
 
-def _part(nodes: str, **constants: ArrayLike) -> onnx.GraphProto:
+def _part(nodes: str, **constants: Any) -> onnx.GraphProto:
     graph = parser.parse_graph(f"part () => () {{ {nodes} }}")
     graph.initializer.extend(numpy_helper.from_array(np.array(value), name) for name, value in constants.items())
     return graph

@@ -93,7 +93,7 @@ def run(
     summary = {name: best_of(name) for name in dict.fromkeys(setup.network for setup in scores)}
     summary["Baseline (no labels)"] = score([])
     rival = summary[HAND_CRAFTED]["Hamming loss"]
-    comparison = [
+    comparison: list[Row] = [
         {"Method": name, **found, f"P(Hamming loss below {HAND_CRAFTED})": outperforming(rival, found["Hamming loss"])}
         for name, found in summary.items()
     ]

@@ -31,6 +31,7 @@ SUMMARY = {
     ("joint", "SW"): "SW, joint optimisation",
     ("paper", "SW"): "SW, the paper's settings",
 }
+FIXED_FRAMES = {"NTA": "", "HMM-F": "all", "LIQR": str(LIQR_FRAMES)}
 MARKERS = "osD^vP<>X"
 
 
@@ -61,12 +62,12 @@ class Findings:
         return scores(self.tested, np.concatenate([f.votes for f in self.found(key, classifier)]), self.bootstrap)
 
     def row(self, key: Key, name: str) -> Row:
-        frames = {"NTA": [""], "HMM-F": ["all"], "LIQR": [LIQR_FRAMES]}.get(key[1], [f.frames for f in self.found(key)])
+        frames = FIXED_FRAMES.get(key[1], by_round(found.frames for found in self.found(key)))
         score = self.scores(key)
         return {
             "Method": name,
             "Features": by_round(trial.features for trial in self.trials(key)),
-            "Frames": by_round(frames),
+            "Frames": frames,
             "Best classifier": by_round(trial.classifier for trial in self.trials(key)),
             **score,
             "P(AUC above NTA18)": outperforming(score["AUC"], self.scores(BASELINE)["AUC"]),
@@ -182,10 +183,12 @@ def describe_optimisation(report: Report, findings: Findings) -> None:
     for name, marker in zip(CLASSIFIERS, MARKERS, strict=True):
         curve = [np.mean([t.validated[Trial("NTA", r, 1, name)] for t in findings.rounds]) for r in effort.features]
         by_features.plot(effort.features, curve, marker=marker, markersize=4, linewidth=1, label=name)
-    by_features.set(title="NTA", xlabel="Features", ylabel="AUC", xticks=effort.features)
+    by_features.set(
+        title="NTA", xlabel="Features", ylabel="AUC", xticks=effort.features[:: 1 + len(effort.features) // 10]
+    )
     for method in WITH_WINDOW:
-        curve = [findings.validated(method, REDUCED_FEATURES, window) for window in effort.windows]
-        by_window.plot(effort.windows, curve, marker="o", color=f"C{METHODS.index(method)}", label=method)
+        aucs = [findings.validated(method, REDUCED_FEATURES, window) for window in effort.windows]
+        by_window.plot(effort.windows, aucs, marker="o", color=f"C{METHODS.index(method)}", label=method)
     by_window.set(title=f"{REDUCED_FEATURES} features", xlabel="Frames", ylabel="AUC", xticks=effort.windows)
     for axes in (by_features, by_window):
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)

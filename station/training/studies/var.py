@@ -30,7 +30,7 @@ def _lagged(segments: Frames, order: int) -> NDArray[np.float64]:
     return values.mT @ values
 
 
-def fit_var(segments: Frames, order: int) -> NDArray[np.float64]:
+def fit_var(segments: Frames, order: int) -> NDArray[np.floating]:
     """A [segments, order, to, from] by least squares, from segments [segments, frames, features] of unit scale.
 
     A ridge worth one frame keeps the answer defined where a segment has fewer frames than coefficients.
