@@ -8,7 +8,7 @@ APT := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive 
 TEST_PACKAGES := chromium chromium-driver git libasound2-plugins libportaudio2 mosquitto mosquitto-clients openssl \
 	postgresql pulseaudio pulseaudio-utils systemd
 
-.PHONY: demo test lint setup packages
+.PHONY: demo test model lint setup packages
 
 demo: .venv/.demo
 	$(BIN)/station demo $(ARGS)
@@ -40,3 +40,8 @@ $(BIN)/pip:
 	$(PIP) --no-compile --editable '.[train,centre,cluster,test]'
 	$(PIP) --no-compile --no-deps --requirement tests/requirements-networks.txt
 	touch $@
+
+# Trains the default model from the recordings in DATA. Move build/model to models/default when its figures hold.
+model: setup
+	$(BIN)/station train $(DATA)/europe/recordings.csv --folds $(or $(FOLDS),abc) --start none \
+		--others $(DATA)/north-america/recordings.csv --other-folds ax --output build/model$(FOLDS)
