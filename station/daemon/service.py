@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from station.audio.ring import Source, monotonic
+from station.audio.ring import Block, Source, monotonic
 from station.daemon.clock import Clock
 from station.daemon.config import Config
 from station.daemon.excerpts import Excerpt, Excerpts
@@ -109,11 +109,18 @@ class Station:
                 if self._printer and self._printer.error:
                     return
             if block := source.read(min(1.5, until - now)):
-                self._listener.hear(block)
+                self._hear(block)
             elif source.ended:
                 return
             elif source.condition[0] != "listening":
                 self._listener.pause()
+
+    def _hear(self, block: Block) -> None:
+        if self._link:
+            self._link.give_way(True)
+        self._listener.hear(block)
+        if self._link:
+            self._link.give_way(False)
 
     def _tick(self) -> None:
         self._follow_clock()

@@ -31,12 +31,16 @@ WINDOW = 20
 STALL_SECONDS = 30.0
 CENTRE_SECONDS = 3.0  # How long the centre may take to answer.
 
+_GIVE_WAY_SECONDS = 0.005
 _NO_SUBSCRIBER = 0x10
 _OFFLINE = wire.to_json({"status": "offline"})
 
 
 class Publisher:
-    """paho runs on this thread alone. Other threads call `wake`, `set_health`, `retry_now` and `stop`."""
+    """paho runs on this thread alone. Other threads call `wake`, `set_health`, `retry_now` and `stop`.
+
+    While another thread keeps `go_ahead` clear, this one pauses between messages.
+    """
 
     def __init__(
         self, journal: Journal, writer: Writer, settings: LinkSettings, live: bool, figures: Callable[[], Record]
@@ -47,6 +51,8 @@ class Publisher:
         self.failures = 0
         self.delivered = 0
         self.unheard = 0
+        self.go_ahead = threading.Event()
+        self.go_ahead.set()
         self._journal = journal
         self._writer = writer
         self._settings = settings
@@ -124,9 +130,13 @@ class Publisher:
         self.error = message
 
     def _prepare(self, client: Client) -> None:
-        client.on_publish = lambda _client, _data, mid, reason, _properties: self._answers.append((mid, reason))
+        client.on_publish = self._on_answer
         client.on_message = self._on_stored
         client.on_subscribe = self._on_subscribe
+
+    def _on_answer(self, client: Client, userdata: Any, mid: int, reason: ReasonCode, _: Any) -> None:
+        self._answers.append((mid, reason))
+        self.go_ahead.wait(_GIVE_WAY_SECONDS)
 
     def _on_stored(self, client: Client, userdata: Any, message: MQTTMessage) -> None:
         try:
@@ -208,6 +218,7 @@ class Publisher:
                 else:
                     topic, payload = wire.encode(from_json(row.body), "compact", pack=not outbox.is_stuck(row))
                 self._track(client.publish(topic, payload, qos=1).mid, (outbox, row))
+                self.go_ahead.wait(_GIVE_WAY_SECONDS)
         except sqlite3.Error as error:
             if is_damage(error):
                 outbox.halted, cause = True, error

@@ -88,6 +88,14 @@ class Link:
             self._writer.wait_for_room()
         self._writer.put(record)
 
+    def give_way(self, wanted: bool) -> None:
+        """Ask the network thread to pause, or let it go on. Never blocks.
+
+        While it drains a backlog, it would otherwise take the interpreter at each of the detector's kernels.
+        """
+        if self._publisher:
+            (self._publisher.go_ahead.clear if wanted else self._publisher.go_ahead.set)()
+
     def publish_health(self, fields: Record) -> None:
         """Publish these fields with `figures`, at once if `problems` has changed. Never blocks."""
         if self._publisher and self._live:

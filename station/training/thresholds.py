@@ -14,7 +14,7 @@ from station.training.dataset import Recording
 from station.training.decoys import decoy
 from station.training.sources import Source
 
-LOWEST, HIGHEST = 0.65, 0.9
+LOWEST, HIGHEST = 0.65, 0.8
 _HELD_OUT_SHARE = 0.15
 _FALSE_CLIPS_A_LABEL = 0.005
 _SPEEDS = (1, 0.8, 0.9, 1.1, 1.25)
