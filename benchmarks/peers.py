@@ -20,7 +20,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from station.audio.files import find_audio, read_audio
+from station.audio.files import read_audio
+from station.audio.folders import is_audio, walk
 from station.audio.resample import resample
 from station.detect.model import Model
 from station.detect.scorer import Scorer
@@ -41,7 +42,7 @@ def peer_python(folder: Path) -> Path:
 
 def an_hour(folder: Path) -> np.ndarray:
     """At 48 kHz, from recordings in a fixed random order."""
-    paths, parts = find_audio(folder), []
+    paths, parts = list(walk(folder, is_audio, sys.exit)), []
     for index in np.random.default_rng(0).permutation(len(paths)):
         parts.append(resample(*read_audio(paths[index]), 48_000))
         if sum(map(len, parts)) >= HOUR_FRAMES * 480:

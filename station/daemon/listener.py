@@ -14,6 +14,7 @@ from station.detect.model import Model
 from station.detect.records import Call, Detection
 
 FRAMES_PER_SECOND = 100
+MOST_PUT_OFF = 2  # blocks
 
 
 class Latencies:
@@ -40,7 +41,7 @@ class Latencies:
 class Listener:
     """Gives each stretch of unbroken sound a Detector of its own, so that no call or clip spans a gap.
 
-    `found` receives each detection with the monotonic time of its start.
+    `found` receives each detection with the monotonic time of its start. `is_waiting` says whether another block is.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Listener:
         found: Callable[[Detection, float], None],
         species: Sequence[str] | None = None,
         excerpts: Excerpts | None = None,
+        is_waiting: Callable[[], bool] = lambda: False,
     ) -> None:
         self.frames = 0
         self.rate = 0  # of the latest sound
@@ -56,6 +58,8 @@ class Listener:
         self.timeline = Timeline()
         self._model, self._found, self._species, self._excerpts = model, found, species, excerpts
         self._detector: Detector | None = None
+        self._is_waiting, self._put_off = is_waiting, 0
+        self._burst: list[Block] = []
         self._silence: list[Block] = []
         self._samples = 0
         self._start = 0.0  # of the stretch, in seconds into the run
@@ -100,18 +104,30 @@ class Listener:
         return self._detector
 
     def _feed(self, detector: Detector, block: Block) -> None:
-        before = detector.frames
-        detections = detector.feed(block.samples)
-        labelled = detector.frames - before
-        if labelled and not block.silent:
-            self.latencies.add(time.perf_counter() - block.handed, labelled)
-        self.frames += labelled
-        self._samples += len(block.samples)
-        self._report(detections)
-        if self._excerpts:
-            self._excerpts.hear(block)
+        # Drivers hand over small blocks in bursts. Those are labelled together, and before the slower context model.
+        self._burst.append(block)
+        if len(self._burst) <= MOST_PUT_OFF and self._is_waiting():
+            return
+        self._label(detector)
+        self._put_off = self._put_off + 1 if self._put_off < MOST_PUT_OFF and self._is_waiting() else 0
+        if not self._put_off:
+            self._report(detector.settle())
+
+    def _label(self, detector: Detector) -> None:
+        burst, self._burst = self._burst, []
+        samples = burst[0].samples if len(burst) == 1 else np.concatenate([block.samples for block in burst])
+        frames, now = len(detector.label(samples)), time.perf_counter()
+        self.frames += frames
+        self._samples += len(samples)
+        for index, block in enumerate(burst):
+            if (share := (frames + index) // len(burst)) and not block.silent:
+                self.latencies.add(now - block.handed, share)
+            if self._excerpts:
+                self._excerpts.hear(block)
 
     def _finish(self, detector: Detector) -> None:
+        if self._burst:
+            self._label(detector)
         before = detector.frames
         self._report(detector.flush())
         self.frames += detector.frames - before

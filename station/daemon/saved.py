@@ -7,7 +7,7 @@ import threading
 import wave
 from collections import defaultdict
 from contextlib import suppress
-from datetime import datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +35,16 @@ class SavedAudio:
         self.problem: str | None = None
         self._folder, self._settings, self._zone = folder, settings, zone
         self._waiting: queue.Queue[tuple[Excerpt, datetime, bool] | None] = queue.Queue(MOST_WAITING)
+        self._bars: dict[str, tuple[date, tuple[float, float]]] = {}  # For each label, the merit to beat that night.
         self._thread = threading.Thread(target=self._work, name="saved audio", daemon=True)
         self._thread.start()
 
     def offer(self, excerpt: Excerpt, time: datetime, clock_set: bool) -> None:
         """Never waits: while the disk is stalled, excerpts are dropped."""
+        # Most calls of a chorus are not among the best, and waking the thread to find that out costs power.
+        night, bar = self._bars.get(excerpt.call.label, (None, (0, 0)))
+        if night == self._night(time) and merit(excerpt.call) <= bar:
+            return
         with suppress(queue.Full):
             self._waiting.put_nowait((excerpt, time, clock_set))
 
@@ -63,13 +68,17 @@ class SavedAudio:
             except OSError as error:
                 self.problem = f"Audio cannot be saved in {self._folder}: {error.strerror}."
 
+    def _night(self, time: datetime) -> date:
+        return (time.astimezone(self._zone) - timedelta(hours=12)).date()
+
     def _save(self, excerpt: Excerpt, time: datetime, clock_set: bool) -> None:
-        night = (time.astimezone(self._zone) - timedelta(hours=12)).date()
+        night = self._night(time)
         folder = self._folder / str(night) / re.sub(r"[^\w -]", "_", excerpt.call.label)
         rivals = _ranked(folder)
         score, snr_db = merit(excerpt.call)
         beaten = rivals[self._settings.per_night - 1 :]
         if beaten and (score, snr_db) <= beaten[0][0]:
+            self._bars[excerpt.call.label] = night, beaten[0][0]
             return
         samples = excerpt.samples()
         samples *= 32767

@@ -47,7 +47,10 @@ class Station:
         self._clock = Clock(config.clock.mark_file, config.clock.trusted, memory)
         self._schedule = config.site.schedule
         saves = config.state_dir and config.saved.per_night and config.saved.quota_mb
-        self._listener = Listener(model, self._found, config.site.species, Excerpts(self._keep) if saves else None)
+        excerpts = Excerpts(self._keep) if saves else None
+        self._listener = Listener(
+            model, self._found, config.site.species, excerpts, lambda: not source.arrivals.empty()
+        )
         self._health = Health(config, source, self._listener, self._clock)
         self._link: Link | None = None
         self._printer: Printer | None = None

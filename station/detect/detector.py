@@ -47,9 +47,17 @@ class Detector:
         """The records that these samples complete. Each comes within a second of its end."""
         found = []
         for first in range(0, len(samples), self._batch):
-            rows = self._extractor.feed(self._resampler.feed(samples[first : first + self._batch]))
-            found += self._decide(*self._scorer.feed(rows), last=False)
+            self.label(samples[first : first + self._batch])
+            found += self.settle()
         return found
+
+    def label(self, samples: NDArray[np.floating]) -> NDArray[np.float32]:
+        """The first half of `feed`: the frame model's scores, of shape (frames, all of the model's labels)."""
+        return self._scorer.label(self._extractor.feed(self._resampler.feed(samples)))
+
+    def settle(self) -> list[Detection]:
+        """The second half of `feed`: the records that all frames labelled so far complete."""
+        return self._decide(*self._scorer.settle(), last=False)
 
     def flush(self) -> list[Detection]:
         """End the stream: close the open calls and the last clip, however short."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,11 @@ class Model:
     @property
     def rate(self) -> int:
         return self.features.rate
+
+    @cached_property
+    def frame_outputs(self) -> set[str]:
+        """What the detector takes from the frame model."""
+        return {output.name for output in self.frame.get_outputs()} if self.context else {"scores"}
 
     @classmethod
     def load(cls, folder: Path | str | None = None) -> "Model":

@@ -18,13 +18,22 @@ class Scorer:
         self._model = model
         self._reach = model.window // 2
         self._window = np.empty((0, COLUMNS), np.float32)
-        self._unscored = self._window
+        self._unscored = [self._window]
         self._nothing = np.empty((0, len(model.labels)), np.float32)
         self._context = _ContextStream(model.context, self._nothing) if model.context else None
-        self._output = ["embedding" if model.context else "scores"]
+        self._outputs = [name for name in ("scores", "embedding") if name in model.frame_outputs]
+        self._labelled: list[Floats] = []
 
     def feed(self, rows: Floats, last: bool = False) -> tuple[Floats, Floats]:
-        """The rows of the frames that now have their final scores, and those scores. `last` ends the stream."""
+        """`label`, then `settle`. `last` ends the stream."""
+        self.label(rows, last)
+        return self.settle(last)
+
+    def label(self, rows: Floats, last: bool = False) -> Floats:
+        """Run the frame model, and return its scores for the frames whose windows are now whole.
+
+        A frame model that only prepares a context model's input gives no columns.
+        """
         # The first and the last frame stand in for the neighbours that they lack.
         before = self._window if len(self._window) or self.frames else rows[:1].repeat(self._reach, axis=0)
         window = np.concatenate((before, rows))
@@ -32,16 +41,23 @@ class Scorer:
             window = np.concatenate((window, window[-1:].repeat(self._reach, axis=0)))
         ready = max(len(window) - 2 * self._reach, 0)
         self._window = window[ready:]
+        if not ready:
+            return self._nothing
+        outputs = self._model.frame.run(self._outputs, {"frames": window})
         self.frames += ready
+        self._labelled.append(outputs[-1])
+        self._unscored.append(window[self._reach : self._reach + ready])
+        return outputs[0] if "scores" in self._outputs else outputs[0][:, :0]
 
-        scores = self._nothing
-        if ready:
-            scores = self._model.frame.run(self._output, {"frames": window})[0]
-            self._unscored = np.concatenate((self._unscored, window[self._reach : self._reach + ready]))
-        if self._context:
-            scores = self._context.feed(scores, last)[: len(self._unscored)]
-        scored, self._unscored = self._unscored[: len(scores)], self._unscored[len(scores) :]
-        return scored, scores
+    def settle(self, last: bool = False) -> tuple[Floats, Floats]:
+        """The rows of the labelled frames that now have their final scores, and those scores."""
+        labelled, self._labelled = self._labelled, []
+        scores = self._context.feed(labelled, last) if self._context else np.concatenate((self._nothing, *labelled))
+        if not len(scores):
+            return self._window[:0], scores
+        rows = np.concatenate(self._unscored)
+        self._unscored = [rows[len(scores) :]]
+        return rows[: len(scores)], scores[: len(rows)]
 
 
 class _ContextStream:
@@ -53,9 +69,9 @@ class _ContextStream:
         self._state = np.zeros(shapes["state"], np.float32)
         self._early = context.delay  # Answers about the time before the stream began.
 
-    def feed(self, embedding: Floats, last: bool) -> Floats:
+    def feed(self, embeddings: list[Floats], last: bool) -> Floats:
         step = self._context.step
-        waiting = np.concatenate((self._waiting, embedding)) if len(embedding) else self._waiting
+        waiting = np.concatenate((self._waiting, *embeddings))
         if last:
             padding = np.zeros((self._context.delay + -len(waiting) % step, waiting.shape[1]), np.float32)
             waiting = np.concatenate((waiting, padding))

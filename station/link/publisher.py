@@ -31,6 +31,7 @@ WINDOW = 20
 STALL_SECONDS = 30.0
 CENTRE_SECONDS = 3.0  # How long the centre may take to answer.
 
+_LIVE_RECORDS_PER_SECOND = 4000  # Any faster, a backlog takes a whole core, and frames wait for one.
 _GIVE_WAY_SECONDS = 0.005
 _NO_SUBSCRIBER = 0x10
 _OFFLINE = wire.to_json({"status": "offline"})
@@ -196,6 +197,7 @@ class Publisher:
                 self._publish_health(client)
                 if outbox:
                     self._publish_records(client, outbox, window)
+                    self._pace(now)
             if outbox and not self._live and outbox.confirmed and now - self._answered > repeat_after:
                 outbox.repeat_last()
                 repeat_after = next(repeat_delays)
@@ -203,6 +205,10 @@ class Publisher:
             marks = self._journal.marks
             busy = outbox and marks and (outbox.acked < marks.last or outbox.refilling or outbox.halted)
             self._exchange(client, 0.1 if busy or holding or not self._live else 5.0)
+
+    def _pace(self, began: float) -> None:
+        if self._live and len(self._in_flight) > WINDOW // 2:
+            time.sleep(max(began + WINDOW / _LIVE_RECORDS_PER_SECOND - time.monotonic(), 0))
 
     def _follow_journal(self) -> Outbox | None:
         marks = self._journal.marks

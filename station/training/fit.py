@@ -96,6 +96,7 @@ def fit_networks(job: Job) -> Trained:
     weights = io.BytesIO()
     arrays: dict[str, Any] = {name: value.half().numpy() for name, value in networks.state_dict().items()}
     np.savez(weights, **arrays)
+    networks.load_state_dict({name: torch.from_numpy(value) for name, value in arrays.items()})
     frame, context = export_networks(networks)
     description = describe(labels, job.sources.features, WINDOW, BEST_FRAMES, {"step": STEP, "delay": DELAY})
     return Trained(description, {FRAME_FILE: frame, CONTEXT_FILE: context, WEIGHTS_FILE: weights.getvalue()})

@@ -16,7 +16,7 @@ from station.training.scenes import Mixer
 WINDOW = 3
 # Every column that does not change with gain.
 INPUTS = [*range(columns.POWER_CENTROID, columns.ENVELOPE), *range(columns.RELATIVE_POWER, columns.COLUMNS)]
-_STEPS, _SCENES_A_STEP = 60, 100
+_STEPS, _SCENES_A_STEP = 75, 100
 _BEST_FRAMES = 25
 
 
@@ -31,13 +31,19 @@ def fit_classifier(job: Job) -> Pipeline:
     mixer = Mixer(job.sources, job.seed)
     rng = np.random.default_rng(job.seed)
     scaler = StandardScaler()
-    network = MLPClassifier((128, 64), alpha=1e-3, batch_size=256, learning_rate_init=7e-4, random_state=job.seed)
-    for step in trange(job.steps or _STEPS, desc="training", unit=" steps", disable=None):
+    network = MLPClassifier((128, 64), alpha=1e-2, batch_size=256, learning_rate_init=1e-3, random_state=job.seed)
+    steps, late = job.steps or _STEPS, []
+    for step in trange(steps, desc="training", unit=" steps", disable=None):
         batches = [_examples(mixer, step * _SCENES_A_STEP + number, rng) for number in range(_SCENES_A_STEP)]
         windows, targets = map(np.concatenate, zip(*batches, strict=True))
         if not step:
             scaler.fit(windows)
         network.partial_fit(scaler.transform(windows), targets, classes=range(targets.shape[1]))
+        if step >= 2 * steps // 3:
+            late.append([weights.copy() for weights in network.coefs_ + network.intercepts_])
+    # The learning rate never falls, so the last weights jitter. Their mean does not.
+    for weights, history in zip(network.coefs_ + network.intercepts_, zip(*late, strict=True), strict=True):
+        weights[:] = np.mean(history, axis=0)
     return make_pipeline(scaler, network)
 
 

@@ -42,8 +42,8 @@ class FrameNetwork(nn.Module):
         self.feature_scales = nn.Buffer(torch.tensor(_FEATURE_SCALES), persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        """From (scenes, frames + 2, COLUMNS) to the embedding, (scenes, frames, EMBEDDING)."""
-        scenes = rows.shape[0]
+        """From (frames + 2, COLUMNS), or a batch of such scenes, to the embedding of all their frames in one matrix."""
+        scenes = 1 if rows.ndim == 2 else len(rows)
         planes = rows[..., columns.SHAPE :].reshape(scenes, -1, 3, BANDS).transpose(1, 2)
         # The inputs' scaling is applied to the weights instead, where the export folds it away.
         weight = self.first.weight * self.scale
@@ -53,9 +53,9 @@ class FrameNetwork(nn.Module):
             planes = planes.contiguous(memory_format=torch.channels_last)
         hidden = functional.conv2d(planes, weight, bias, self.first.stride, (0, 2)).permute(0, 2, 3, 1)
         hidden = self.second(hidden.reshape(-1, self.second.in_features).relu()).relu_()
-        spectra = self.spectra(hidden.reshape(scenes, -1, self.spectra.in_features))
-        features = rows[:, 1:-1, : len(_FEATURE_SCALES)] @ (self.features.weight * self.feature_scales).T
-        return (spectra + features).relu_()
+        spectra = self.spectra(hidden.reshape(-1, self.spectra.in_features))
+        features = rows[..., 1:-1, : len(_FEATURE_SCALES)].flatten(0, -2)
+        return torch.addmm(spectra, features, (self.features.weight * self.feature_scales).T).relu_()
 
 
 class ContextNetwork(nn.Module):
@@ -72,22 +72,21 @@ class ContextNetwork(nn.Module):
         self.labels = labels
 
     def forward(self, embedding: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """From (scenes, frames, EMBEDDING) to logits (scenes, frames, labels), and the state for the next frames."""
-        scenes = embedding.shape[0]
-        hidden = self.entry(embedding.reshape(scenes, -1, STEP * EMBEDDING))
-        pasts = state.split([2 * dilation for dilation in _CENTRED + _CAUSAL], dim=1)
+        """From (frames, EMBEDDING) to logits (frames, labels) and the next state; or the same for a batch of scenes."""
+        scenes = embedding.shape[:-2]
+        hidden = self.entry(embedding.reshape(*scenes, -1, STEP * EMBEDDING))
+        pasts = state.split([2 * dilation for dilation in _CENTRED + _CAUSAL], dim=-2)
         next_pasts = []
         for index, (block, past) in enumerate(zip(self.blocks, pasts, strict=True)):
             dilation = (_CENTRED + _CAUSAL)[index]
-            joined = torch.cat((past, hidden), dim=1)
-            next_pasts.append(joined[:, -2 * dilation :])
-            middle = joined[:, dilation:-dilation]
-            taps = torch.cat((joined[:, : -2 * dilation], middle, hidden), dim=2)
-            change = block(taps).relu_()
+            joined = torch.cat((past, hidden), dim=-2)
+            next_pasts.append(joined[..., -2 * dilation :, :])
+            middle = joined[..., dilation:-dilation, :]
+            change = block(torch.cat((joined[..., : -2 * dilation, :], middle, hidden), dim=-1)).relu_()
             if self.training:
-                change = change * functional.dropout(torch.ones(scenes, 1, _WIDTH), _DROPOUT)
+                change = change * functional.dropout(torch.ones(*scenes, 1, _WIDTH), _DROPOUT)
             hidden = (middle if index < len(_CENTRED) else hidden) + change
-        return self.head(hidden).reshape(scenes, -1, self.labels), torch.cat(next_pasts, dim=1)
+        return self.head(hidden).reshape(*scenes, -1, self.labels), torch.cat(next_pasts, dim=-2)
 
 
 class Networks(nn.Module):
@@ -102,6 +101,7 @@ class Networks(nn.Module):
         """Both networks' logits for whole scenes, padded at both ends as the detector pads a stream."""
         windows = torch.cat((rows[:, :1], rows, rows[:, -1:]), dim=1)
         embedding = torch.cat([self.frame(few) for few in windows.split(4)])  # A few scenes fit the processor's cache.
+        embedding = embedding.view(len(rows), -1, EMBEDDING)
         padded = functional.pad(embedding, (0, 0, 0, DELAY + -rows.shape[1] % STEP))
         logits, _ = self.context(padded, torch.zeros(len(rows), _HISTORY, _WIDTH))
         return self.frame.head(embedding), logits[:, DELAY : DELAY + rows.shape[1]]
@@ -113,7 +113,7 @@ class _FrameStream(nn.Module):
         self.network = network
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        embedding = self.network(frames[None]).squeeze(0)
+        embedding = self.network(frames)
         return self.network.head(embedding).sigmoid(), embedding
 
 
@@ -123,14 +123,14 @@ class _ContextStream(nn.Module):
         self.network = network
 
     def forward(self, embedding: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        logits, state = self.network(embedding[None], state)
-        return logits.squeeze(0).sigmoid(), state
+        logits, state = self.network(embedding, state)
+        return logits.sigmoid(), state
 
 
 def export_networks(networks: Networks) -> tuple[bytes, bytes]:
     """The frame model and the context model as ONNX."""
     frame = _export(_FrameStream(networks.frame), {"frames": torch.zeros(12, COLUMNS)}, ["scores", "embedding"])
-    inputs = {"embedding": torch.zeros(2 * STEP, EMBEDDING), "state": torch.zeros(1, _HISTORY, _WIDTH)}
+    inputs = {"embedding": torch.zeros(2 * STEP, EMBEDDING), "state": torch.zeros(_HISTORY, _WIDTH)}
     return frame, _export(_ContextStream(networks.context), inputs, ["scores", "next_state"])
 
 
