@@ -66,6 +66,7 @@ class Microphone(Source):
         self.inputs: list[dict[str, Any]] = []  # as last seen
         self._name, self._block_ms, self._rate, self._channel = name, block_ms, rate, channel
         self._called = self._deadline = math.inf  # of the PortAudio call in progress
+        self._spent = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_open, name="microphone", daemon=True)
 
@@ -77,12 +78,15 @@ class Microphone(Source):
         if not self.spent:
             self._thread.join(CLOSE_DEADLINE)
         if self._thread.is_alive():
-            self._deadline = 0
+            self._spent = True
 
     @property
     def spent(self) -> bool:
         """Whether PortAudio needs a new process: a call is overdue, or it cannot or should not be started again."""
-        return time.monotonic() > self._deadline
+        # It stays so when the overdue call returns, since the station has begun to stop by then.
+        if time.monotonic() > self._deadline:
+            self._spent = True
+        return self._spent
 
     @property
     def ended(self) -> bool:
@@ -132,7 +136,7 @@ class Microphone(Source):
                     break
                 self.fault = "absent", str(error)
                 self._closing.wait(RETRY_SECONDS)
-        self._deadline = 0
+        self._spent = True
 
     def _open(self, sounddevice: Any) -> tuple[Any, Ring]:
         self.inputs = devices = [device for device in sounddevice.query_devices() if device["max_input_channels"]]

@@ -105,14 +105,17 @@ def test_a_stream_that_gives_only_zeros_is_opened_again(card, microphone):
     assert microphone.condition[0] == "silent"
 
 
-def test_a_close_that_never_returns_is_given_up_on(card, microphone, monkeypatch):
+def test_a_close_that_hangs_is_given_up_on_even_if_it_returns_later(card, microphone, monkeypatch):
     monkeypatch.setattr(capture, "CLOSE_DEADLINE", 0.05)
     released = threading.Event()
     card.close = released.wait
     microphone.wanted = False
     until(lambda: microphone.spent)
     assert microphone.ended
+    microphone.close()
     released.set()
+    microphone._thread.join()
+    assert microphone.spent
 
 
 def test_a_portaudio_that_cannot_start_again_asks_for_a_new_process(card, microphone, monkeypatch):
