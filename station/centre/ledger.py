@@ -26,7 +26,11 @@ class StationState:
 
 @dataclass
 class Ledger:
-    """One journal. `dropped` counts records that the station lost before they had a `seq`."""
+    """One journal. `dropped` counts records that the station lost before they had a `seq`.
+
+    `earlier` is the last record before a reboot, kept until the station has compared it with its own. A restored card
+    can write past the old history's end before it hears the centre, and then agrees with it about the last record.
+    """
 
     station: str
     journal: str
@@ -35,14 +39,21 @@ class Ledger:
     sent: int = 0
     dropped: int = 0
     last_time: str | None = None
+    boot: str | None = None
+    earlier: int | None = None
+    earlier_time: str | None = None
     last_heard: float = 0.0
 
     def accept(self, record: Record) -> bool:
         """Note a record, and say whether it is new."""
+        last = self.last
         if not include(self.held, record["seq"], record["seq"]):
             return False
-        if record["seq"] == self.last:
-            self.last_time = record.get("time")
+        if record["seq"] > last:
+            boot = record.get("boot", self.boot)
+            if boot != self.boot and self.last_time and not self.earlier:
+                self.earlier, self.earlier_time = last, self.last_time
+            self.boot, self.last_time = boot, record.get("time")
         if record["type"] == "loss":
             if "first_seq" in record and "last_seq" in record:
                 include(self.gone, record["first_seq"], min(record["last_seq"], record["seq"]))
@@ -53,6 +64,8 @@ class Ledger:
     def learn(self, health: Record) -> None:
         include(self.gone, 1, health.get("first_seq", 1) - 1)
         self.sent = max(self.sent, health.get("last_seq", 0) - health.get("backlog", 0))
+        if self.earlier and health.get("confirmed", 0) >= self.earlier:
+            self.earlier = self.earlier_time = None
 
     @property
     def last(self) -> int:
@@ -82,4 +95,6 @@ class Ledger:
             missing=[(first, last) for first, last in self.missing[: wire.MAX_RANGES]],
             last=self.last,
             last_time=self.last_time,
+            earlier=self.earlier,
+            earlier_time=self.earlier_time,
         )

@@ -52,6 +52,9 @@ journals = Table(
     Column("sent", BigInteger, nullable=False),
     Column("dropped", BigInteger, nullable=False),
     Column("last_time", Text),
+    Column("boot", Text),
+    Column("earlier", BigInteger),
+    Column("earlier_time", Text),
     Column("last_heard", Double, nullable=False),
 )
 

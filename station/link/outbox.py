@@ -106,13 +106,15 @@ class Outbox:
                 self._believe(self._unread)
 
     def _believe(self, stored: Stored) -> None:
-        base, last = self._marks.base, self._marks.last
-        newest = base + (stored.last or 0)
-        rows = self._journal.read(self.id, newest, newest) if stored.last and stored.last_time else []
-        if rows is None:
-            return
+        base = self._marks.base
+        restored = base + max(stored.through, stored.last or 0) > self._marks.last
+        for seq, moment in (stored.last, stored.last_time), (stored.earlier, stored.earlier_time):
+            if seq and moment:
+                if (rows := self._journal.read(self.id, base + seq, base + seq)) is None:
+                    return
+                restored |= any(not _same_time(row, moment) for row in rows)
         self._unread = None
-        if max(base + stored.through, newest) > last or (rows and not _same_time(rows[0], stored.last_time or "")):
+        if restored:
             self.halted = True
             self._writer.repair(self.id, lambda: self._journal.renumber(stored.missing))
             return

@@ -109,6 +109,7 @@ class Health(TypedDict, total=False):
     first_seq: Seq
     last_seq: Total
     backlog: Total
+    confirmed: Total
     problems: list[str]
 
 

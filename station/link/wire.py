@@ -113,6 +113,8 @@ class Stored(BaseModel):
     missing: Annotated[list[tuple[schema.Seq, schema.Seq]], Field(max_length=MAX_RANGES)] = []
     last: schema.Total | None = None
     last_time: schema.Time | None = None
+    earlier: schema.Seq | None = None
+    earlier_time: schema.Time | None = None
 
     @model_validator(mode="after")
     def _ranges_run_forwards(self) -> Self:

@@ -70,6 +70,17 @@ def test_stored_names_gaps_and_a_lost_tail_but_not_the_backlog(opened):
     assert station(engine).backlog == 6
 
 
+def test_stored_names_the_last_record_before_a_reboot_until_the_station_has_seen_it(database):
+    with opened_store(database) as (store, _):
+        store.add(messages([call(0), call(1), call(2, boot="second"), call(3, boot="third")]))
+    with opened_store(database) as (store, _):
+        store.add([notice("health", journal=KEY[1], confirmed=1)])
+        stored = store.ledgers[KEY].stored()
+        assert (stored.earlier, stored.earlier_time) == (2, call(1)["time"])
+        store.add([notice("health", journal=KEY[1], confirmed=4)])
+        assert b"earlier" not in store.ledgers[KEY].stored().encode()
+
+
 @pytest.mark.parametrize("told_by", ["health", "loss"])
 def test_a_gap_that_cannot_be_filled_is_shown_and_blocks_nothing(opened, told_by):
     store, engine = opened

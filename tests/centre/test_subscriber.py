@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import ssl
 import subprocess
@@ -12,11 +13,12 @@ from sqlalchemy import func, select
 
 from station.centre import tables
 from station.centre.database import open_database
+from station.link import wire
 from station.link.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
 from tests.link.test_security import PASSWORD, certificates, fleet  # noqa: F401
-from tests.support.centre import CentreProcess, messages
+from tests.support.centre import CentreProcess, exported, messages
 from tests.support.mosquitto import Mosquitto, Subscriber, until
 from tests.support.records import call, clip, deployment
 
@@ -100,6 +102,42 @@ def test_killing_the_broker_the_centre_and_the_stations_leaves_the_database_equa
     assert tallied == sum(record["type"] == "clip" for record in journals)
 
 
+def test_a_card_that_was_restored_while_the_centre_was_away_loses_nothing(sqlite, tmp_path):
+    def run(boot, starts, done):
+        with Link(LinkSettings(broker=broker.url, station_id="pond", state_dir=card)) as link:
+            for start in starts:
+                link.send(call(start, boot=boot))
+            until(lambda: link.publish_health({}) or (not link.figures()["queued"] and done(link.figures())), 60)
+
+    def confirmed(figures):
+        return figures["confirmed"] == figures["last_seq"]
+
+    def stored_starts():
+        return {record["start"] for record in exported(engine)}
+
+    card, engine = tmp_path / "card", open_database(sqlite)
+    with Mosquitto(tmp_path) as broker, CentreProcess(sqlite, "--broker", broker.url) as centre:
+        run("first", range(5), confirmed)
+        shutil.copytree(card, tmp_path / "backup")
+        run("second", range(5, 10), confirmed)
+        shutil.rmtree(card)
+        shutil.copytree(tmp_path / "backup", card)
+        centre.kill()
+        broker.restart()
+        run("third", range(100, 110), lambda figures: not figures["backlog"])
+        centre.start()
+        # As from a broker's queue: the centre gets this run while the station is off, and so ends where the card does.
+        with Subscriber(broker.port, "anuran/v1/pond/stored") as heard:
+            until(lambda: heard.messages)
+            for record in read_journal(card):
+                broker.publish(*wire.encode(record))
+            until(lambda: [stored for stored in heard.json("stored") if stored["through"] == 15])
+        run("fourth", [200], confirmed)
+        until(lambda: 200 in stored_starts())
+        assert stored_starts() == {*range(10), *range(100, 110), 200}
+    engine.dispose()
+
+
 def comparable(record):
     """The compact encoding sends a clip's length, not its place in the run."""
     if record["type"] == "clip" and record["station"] == "metered":
@@ -141,8 +179,8 @@ def test_a_centre_that_stalls_under_a_flood_catches_up_with_what_the_broker_drop
                 link.send(call(number))
             until(lambda: link.figures()["last_seq"] > 3000 and not link.figures()["backlog"], 60)
             centre.process.send_signal(signal.SIGCONT)
-            link.publish_health({})
-            until(lambda: link.figures()["confirmed"] == 3001, 90)
+            # The broker may drop a health message too, while its queue is still full.
+            until(lambda: link.publish_health({}) or link.figures()["confirmed"] == 3001, 90)
         assert "being dropped" in broker.log.read_text() and count(engine) == 3001
     engine.dispose()
 

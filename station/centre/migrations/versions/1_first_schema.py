@@ -20,6 +20,9 @@ def upgrade() -> None:
         sa.Column("sent", sa.BigInteger(), nullable=False),
         sa.Column("dropped", sa.BigInteger(), nullable=False),
         sa.Column("last_time", sa.Text(), nullable=True),
+        sa.Column("boot", sa.Text(), nullable=True),
+        sa.Column("earlier", sa.BigInteger(), nullable=True),
+        sa.Column("earlier_time", sa.Text(), nullable=True),
         sa.Column("last_heard", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("station", "journal"),
     )
