@@ -1,7 +1,13 @@
 """Several channels to one, without losing a call to a dead microphone or to one wired the other way round."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
+
+from station.kernels import helper, kernel
+
+Floats = NDArray[np.float32]
 
 DEAD_POWER = 1e-3  # 30 dB under the strongest channel
 OPPOSED_CORRELATION = -0.1
@@ -16,40 +22,70 @@ class Mixer:
     """
 
     def __init__(self, channels: int, rate: int) -> None:
+        self._power = np.zeros(channels)
         self._live = np.zeros(channels, bool)
         self._signs = np.ones(channels, np.float32)
-        self._weights = np.full(channels, 1 / channels, np.float32)
-        self._applied: NDArray[np.float32] | None = None
-        self._fade = np.linspace(1, 0, round(FADE_SECONDS * rate), dtype=np.float32)
+        self._weights = self._applied = np.full(channels, 1 / channels, np.float32)
+        self._fade_samples = round(FADE_SECONDS * rate)
 
-    def mix(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
+    def mix(self, frames: Floats) -> Floats:
         """Mono samples for about a second of frames, by weights that these frames have helped to set."""
         self.observe(frames)
         return self.apply(frames)
 
-    @np.errstate(invalid="ignore")
-    def observe(self, frames: NDArray[np.float32]) -> None:
+    def observe(self, frames: Floats) -> None:
         """Set the weights from about a second of frames."""
-        # Differences between neighbours weigh calls above wind, hum and DC.
-        slopes = frames[1::PROBE_STRIDE].T.astype(np.float64, order="C") - frames[:-1:PROBE_STRIDE].T
-        covariance = slopes @ slopes.T
-        if not np.isfinite(covariance).all():
-            slopes[~np.isfinite(slopes)] = 0
-            covariance = slopes @ slopes.T
-        power = covariance.diagonal()
-        strongest = power.argmax()
-        self._live |= power > DEAD_POWER * power[strongest]
-        agreement = self._signs * self._signs[strongest] * covariance[strongest]
-        self._signs[agreement < OPPOSED_CORRELATION * np.sqrt(power * power[strongest])] *= -1
-        if self._live.any():
-            self._weights = self._signs * self._live / np.float32(self._live.sum())
+        _weigh(frames, self._power, self._live, self._signs, self._weights)
 
-    def apply(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
+    def apply(self, frames: Floats) -> Floats:
         """Mono samples for any number of frames: their plain mean, until something has been observed."""
-        mono = frames @ self._weights
-        if self._applied is not None and self._applied is not self._weights:
-            # A sudden change of weights would be a click.
-            head = frames[: len(self._fade)]
-            mono[: len(head)] += self._fade[: len(head)] * (head @ (self._applied - self._weights))
-        self._applied = self._weights
+        mono = np.empty(len(frames), np.float32)
+        _mix(frames, self._weights, self._applied, self._fade_samples, mono)
+        if self._applied is self._weights:
+            self._applied = self._weights.copy()
         return mono
+
+
+@helper
+def _covariance(frames: Floats, one: int, other: int) -> float:
+    """Of the differences between neighbours, which weigh calls above wind, hum and DC."""
+    total = 0.0
+    for n in range(1, len(frames), PROBE_STRIDE):
+        product = np.float64(frames[n, one] - frames[n - 1, one]) * (frames[n, other] - frames[n - 1, other])
+        total += product if math.isfinite(product) else 0.0
+    return total
+
+
+@kernel
+def _weigh(frames: Floats, power: NDArray[np.float64], live: NDArray[np.bool_], signs: Floats, weights: Floats) -> None:
+    strongest = count = np.intp(0)
+    for channel in range(len(power)):
+        power[channel] = _covariance(frames, channel, channel)
+        if power[channel] > power[strongest]:
+            strongest = np.intp(channel)
+    for channel in range(len(power)):
+        live[channel] |= power[channel] > DEAD_POWER * power[strongest]
+        count += live[channel]
+        if channel != strongest:
+            agreement = signs[channel] * signs[strongest] * _covariance(frames, channel, strongest)
+            if agreement < OPPOSED_CORRELATION * math.sqrt(power[channel] * power[strongest]):
+                signs[channel] *= -1
+    for channel in range(len(power) if count else 0):
+        weights[channel] = signs[channel] * live[channel] / count
+
+
+@kernel
+def _mix(frames: Floats, weights: Floats, applied: Floats, fade_samples: int, mono: Floats) -> None:
+    for n in range(len(mono)):
+        mono[n] = 0
+    for channel in range(len(weights)):
+        weight = weights[channel]
+        for n in range(len(mono)):
+            mono[n] += weight * frames[n, channel]
+        # A sudden change of weights would be a click.
+        change = applied[channel] - weight
+        if change != 0:
+            fade = min(fade_samples, len(mono))
+            for n in range(fade):
+                mono[n] += (1 - n / fade) * change * frames[n, channel]
+        applied[channel] = weight

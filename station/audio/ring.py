@@ -82,13 +82,14 @@ class Ring:
     def take(self, arrived: float, handed: float, overrun: bool) -> Block:
         frames = self._slots[self._taken % len(self._bytes)]
         samples = self._mixer.apply(frames) if self._mixer else frames[:, 0].copy()
-        silent = samples[0] == samples[-1] and samples.min() == samples.max()
+        silent = samples.item(0) == samples.item(-1) and samples.min() == samples.max()
         self._taken += 1
         return Block(samples, self.rate, arrived, handed, self._taken == 1, overrun, bool(silent))
 
     def free(self) -> None:
         """Once a whole second has been taken, measure its channels and give its slots back."""
-        if self._taken - self._freed < self._per_second:
+        # A block that is waiting goes first, unless the reader has been behind for another second.
+        if self._taken - self._freed < self._per_second * (1 if self._taken == self._written else 2):
             return
         start = self._freed % len(self._bytes)
         frames = self._slots[start : start + self._per_second].reshape(-1, self._slots.shape[2])

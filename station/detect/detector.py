@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
+from station.audio.channels import Mixer
 from station.audio.resample import Resampler
 from station.detect.calls import CallFinder
 from station.detect.model import Model
@@ -83,7 +84,7 @@ def warm_up(model: Model) -> None:
 
     def rehearse() -> None:
         detector = Detector(model, 3 * model.rate)
-        detector.feed(np.zeros(model.rate, np.float32))
+        detector.feed(Mixer(2, model.rate).mix(np.zeros((model.rate, 2), np.float32)))
         detector.flush()
 
     try:

@@ -21,7 +21,7 @@ from station.features.spectrum import (
     plan_quarters,
     power_spectrum,
 )
-from station.kernels import helper, kernel
+from station.kernels import fixed_types, helper, kernel
 from station.kernels.lanes import LANES, lane_array, load, magnitude, store, where
 
 __all__ = ["COLUMN_NAMES", "FEATURE_NAMES", "Extractor", "FeatureSettings", "extract"]
@@ -83,7 +83,7 @@ class Extractor:
     def feed(self, samples: NDArray[np.floating]) -> Floats:
         held = np.concatenate((self._held, samples), dtype=np.float32)
         rows = np.empty((max(len(held) // self._hop - 2, 0), COLUMNS), np.float32)
-        _extract(self._tables, self._state, held, rows)
+        _extract_fixed(self._tables, self._state, held, rows)
         self._held = held[len(rows) * self._hop :]
         return rows
 
@@ -155,3 +155,6 @@ def _extract(tables: _Tables, state: _State, samples: Floats, rows: Floats) -> N
                 row[column] = out[column, lane]
             measure_formants(spare, power, lane, tables.rate, state.peaks, row)
             _compare_with_past(state.running, state.band_means, row)
+
+
+_extract_fixed = fixed_types(_extract)

@@ -21,6 +21,21 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def fixed_types(compiled: Any) -> Callable[..., Any]:
+    """For a kernel whose every call has the types and array layouts of its first. Nothing checks that.
+
+    Numba otherwise works out the types at each call, which for nested tuples costs more than a frame's features.
+    """
+    entry = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        entry = entry or compiled.compile(tuple(map(numba.typeof, arguments)))
+        return entry(*arguments)
+
+    return call
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It is cached as a part of them."""
     return numba.njit(**_OPTIONS, **_CALLED_BY_KERNELS_ONLY)(function)

@@ -43,6 +43,15 @@ def test_a_reader_that_falls_behind_costs_a_marked_gap_and_no_memory():
     assert after.overrun and after.samples[0] == 1000
 
 
+def test_a_reader_that_is_always_a_block_behind_loses_nothing():
+    source = Source()
+    ring = Ring(source, RATE, 1, 500)
+    put(ring, np.zeros(4000))
+    for number in range(10 * RING_SECONDS):
+        put(ring, np.full(4000, number + 1))
+        assert source.read(0).samples[0] == number
+
+
 @pytest.mark.parametrize("gains", [(1, 0), (0, 1), (1, -1)])
 def test_a_dead_or_inverted_channel_does_not_make_the_station_deaf(gains):
     _, heard = through(tone(3)[:, None] * gains)
