@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import secrets
 import select
 import socket
@@ -33,6 +34,7 @@ CENTRE_SECONDS = 3.0  # How long the centre may take to answer.
 
 _LIVE_RECORDS_PER_SECOND = 4000  # Any faster, a backlog takes a whole core, and frames wait for one.
 _GIVE_WAY_SECONDS = 0.005
+_LIVE_NICENESS = 10  # Linux keeps it for each thread. The detector then takes this one's core at once.
 _NO_SUBSCRIBER = 0x10
 _OFFLINE = wire.to_json({"status": "offline"})
 
@@ -106,6 +108,9 @@ class Publisher:
             self._thread.join(seconds)
 
     def _run(self) -> None:
+        if self._live:
+            with suppress(PermissionError):
+                os.nice(_LIVE_NICENESS)
         delays = backoff()
         while not self._stopping:
             self._interrupt.clear()

@@ -1,8 +1,10 @@
 """From `send` to a subscriber, through a real Mosquitto."""
 
 import json
+import os
 import shutil
 import sqlite3
+import threading
 import time
 from contextlib import closing
 
@@ -51,6 +53,15 @@ def test_records_status_and_health_reach_a_plain_subscriber_on_their_topics(sett
         until(lambda: len(late.messages) == 2)
     assert late.json("status") == [{"status": "offline"}]
     assert late.json("health")[0].items() >= {"frames": 1000, "first_seq": 1, "last_seq": 2, "backlog": 0}.items()
+
+
+def test_a_live_network_thread_lowers_its_own_priority_and_not_the_detectors(settings, broker):
+    before, others = os.nice(0), set(threading.enumerate())
+    with Link(settings(broker)) as link:
+        until(lambda: link.figures()["connected"])
+        (network,) = (thread for thread in set(threading.enumerate()) - others if thread.name == "publisher")
+        assert os.getpriority(os.PRIO_PROCESS, network.native_id) == min(before + 10, 19)
+    assert os.nice(0) == before
 
 
 def test_the_will_says_offline_when_the_link_is_cut_and_online_follows(settings, broker):
