@@ -25,6 +25,7 @@ CALL_DEPTH_DB = 16
 _POSSIBLE_SCORE = 0.08  # A frame under this score is no part of a call, however loud.
 _HISTORY = 512  # Frames whose levels are kept: more than a call and the gap after it.
 _STANDS_OUT_DB = 10  # A louder band is taken for the peak only while it also rises this far over its background.
+_SHARED_DB = 12  # What may be another caller's sound must be this much louder to be taken for the peak.
 
 _RUN = np.dtype(
     [
@@ -54,11 +55,11 @@ class CallFinder:
         self._start = start
         self._centres = model.features.band_edges[1:-1]
         self._frame = 0
-        names = [model.labels[label] for label in labels]
-        first, last = np.minimum(self._centres.searchsorted([model.bands_hz[name] for name in names]), BANDS - 1).T
+        bands = np.minimum(self._centres.searchsorted([model.bands_hz[name] for name in model.labels]), BANDS - 1)
+        self._bands = bands = bands + np.array([0, 1])
         self._runs = runs = np.zeros(len(labels), _RUN)
-        runs["label"], runs["threshold"] = labels, [model.thresholds[name] for name in names]
-        runs["first_band"], runs["end_band"] = first, last + 1
+        runs["label"], runs["threshold"] = labels, [model.thresholds[model.labels[label]] for label in labels]
+        runs["first_band"], runs["end_band"] = bands[list(labels)].T
         self._best = np.zeros((len(labels), _BEST), np.float32)
         self._backgrounds = np.zeros((len(labels), BANDS), np.float32)
         self._levels = np.zeros((len(labels), _HISTORY), np.float32)
@@ -70,7 +71,7 @@ class CallFinder:
         if len(self._found) < most:
             self._found = np.zeros(most, _RUN)
         memory = self._runs, self._best, self._backgrounds, self._levels
-        count = _follow(rows, scores, self._frame, last, *memory, self._found)
+        count = _follow(rows, scores, self._bands, self._frame, last, *memory, self._found)
         self._frame += len(rows)
         return [self._call(*run) for run in self._found[:count].tolist()] if count else []
 
@@ -132,11 +133,22 @@ def _close(run: Any, best: Floats, levels: Floats, background: Floats, found: ND
 
 
 @helper
-def _note_peak(run: Any, row: Floats, background: Floats) -> None:
+def _is_shared(run: Any, band: int, scores: Floats, bands: NDArray[np.intp]) -> bool:
+    """Whether another label, which may sound in this band, is calling too."""
+    shared = False
+    for label in range(len(scores)):
+        shared |= label != run.label and scores[label] >= CALLING_SCORE and bands[label, 0] <= band < bands[label, 1]
+    return shared
+
+
+@helper
+def _note_peak(run: Any, row: Floats, background: Floats, scores: Floats, bands: NDArray[np.intp]) -> None:
     envelope = row[ENVELOPE : ENVELOPE + BANDS]
     for band in range(run.first_band, run.end_band):
         rise = envelope[band] - background[band]
         salience = envelope[band] + min(rise, _STANDS_OUT_DB)
+        if salience > run.salience and _is_shared(run, band, scores, bands):
+            salience -= _SHARED_DB
         if salience > run.salience:
             below, above = envelope[max(band - 1, 0)], envelope[min(band + 1, BANDS - 1)]
             shift = (above - below) / max(4 * envelope[band] - 2 * (below + above), 1e-3)
@@ -148,6 +160,7 @@ def _note_peak(run: Any, row: Floats, background: Floats) -> None:
 def _follow(
     rows: Floats,
     scores: Floats,
+    bands: NDArray[np.intp],
     first_frame: int,
     last: bool,
     runs: NDArray[Any],
@@ -181,7 +194,7 @@ def _follow(
             run.end = frame + 1
             for k in range(_BEST):
                 best[i, k], score = max(best[i, k], score), min(best[i, k], score)
-            _note_peak(run, rows[n], backgrounds[i])
+            _note_peak(run, rows[n], backgrounds[i], scores[n], bands)
     for i in range(len(runs)):
         if last and runs[i].open:
             count = _close(runs[i], best[i], levels[i], backgrounds[i], found, count)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from station.detect.calls import CallFinder
 from station.detect.model import Model
-from station.features.columns import COLUMNS
+from station.features.columns import BANDS, COLUMNS, CONTRAST, ENVELOPE
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +35,21 @@ def test_a_call_needs_five_good_frames_and_takes_its_edges_from_weaker_ones(mode
 
 def test_every_piece_of_a_chorus_is_marked_and_the_next_call_is_not(model):
     assert calls(model, (700, 1), (100, 0), (300, 1)) == [(0, 3, True), (3, 6, True), (6, 7, True), (8, 11, False)]
+
+
+@pytest.mark.parametrize("reported", [[2], [0, 2]])
+def test_a_louder_species_that_overlaps_a_call_does_not_give_it_its_frequency(model, reported):
+    midwife, natterjack = 0, 2
+    centres = model.features.band_edges[1:-1]
+    low, high = centres.searchsorted([1300, 1700])
+    rows, scores = np.zeros((60, COLUMNS), np.float32), np.zeros((60, len(model.labels)), np.float32)
+    rows[:, ENVELOPE : ENVELOPE + BANDS] = -80
+    rows[:, ENVELOPE + high], scores[:, natterjack] = -30, 1
+    rows[20:30, ENVELOPE + low], scores[20:30, midwife] = -22, 1
+    rows[:, CONTRAST : CONTRAST + BANDS] = rows[:, ENVELOPE : ENVELOPE + BANDS] + 80
+    found = CallFinder(model, reported, 0).feed(rows, scores, last=True)
+    expected = {midwife: round(centres[low]), natterjack: round(centres[high])}
+    assert {call.label: call.peak_hz for call in found} == {model.labels[i]: expected[i] for i in reported}
 
 
 @given(st.lists(st.tuples(st.integers(1, 400), st.sampled_from([0, 0.6, 1])), min_size=1, max_size=30))
