@@ -74,18 +74,19 @@ def time_errors(records, began_utc):
 
     A clip truly starts at a multiple of 10 s of the card's time, and a call where it did in the chorus's early rounds.
     """
-    errors, counts, phases = defaultdict(float), Counter(), set()
+    errors, counts, phases = defaultdict(float), Counter(), defaultdict(set)
     for record in records:
         counts[record["type"]] += 1
         card_time = (datetime.fromisoformat(record["time"]).timestamp() - began_utc) / STRETCH
         if record["type"] == "clip":
             error = abs(card_time - round(card_time, -1))
+        elif record["type"] == "call" and card_time < 20 * CHORUS_SECONDS:
+            # Chorus pieces count here, because one that the unplugging cuts short is not marked as chorus.
+            phases[record["label"]].add(round(record["start"] % CHORUS_SECONDS, 2))
+            continue
         elif record["type"] == "call" and not record["chorus"]:
-            if card_time < 20 * CHORUS_SECONDS:
-                phases.add(round(record["start"] % CHORUS_SECONDS, 2))
-                continue
             half = CHORUS_SECONDS / 2
-            error = min(abs((card_time - phase + half) % CHORUS_SECONDS - half) for phase in phases)
+            error = min(abs((card_time - phase + half) % CHORUS_SECONDS - half) for phase in phases[record["label"]])
         else:
             continue
         day = int((card_time + 1) // DAY)
