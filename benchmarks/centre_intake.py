@@ -18,8 +18,8 @@ from pathlib import Path
 
 from sqlalchemy import func, select
 
-from station.centre.database import open_database
-from station.centre.tables import records
+from station.centre.database.connection import open_database
+from station.centre.database.tables import records
 from tests.support.centre import CentreProcess, messages
 from tests.support.mosquitto import Mosquitto, Subscriber, until
 from tests.support.postgres import Postgres

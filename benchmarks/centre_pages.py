@@ -20,8 +20,8 @@ import httpx
 import numpy as np
 from sqlalchemy import func, literal, select
 
-from station.centre import tables
-from station.centre.stream import Message
+from station.centre.database import tables
+from station.centre.ingest.stream import Message
 from station.demo import season
 from station.link.wire import encode
 from tests.support.centre import MIDWIFE, CentreProcess, notice, opened_store

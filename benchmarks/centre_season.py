@@ -11,7 +11,7 @@ from datetime import date
 
 import numpy as np
 
-from station.centre.season import find_seasons, judge_nights
+from station.centre.analysis.season import find_seasons, judge_nights
 from station.demo import season as simulation
 from station.detect.model import Model
 from tests.support.centre import simulated_hours

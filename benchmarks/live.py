@@ -19,9 +19,9 @@ import click
 import numpy as np
 import soundfile
 
-from station.audio.files import read_audio
+from station.audio.files.reader import read_audio
+from station.audio.inputs.ring import monotonic
 from station.audio.resample import resample
-from station.audio.ring import monotonic
 from tests.support import STATION
 from tests.support.microphone import VirtualMicrophone
 from tests.support.mosquitto import Mosquitto, Subscriber, until

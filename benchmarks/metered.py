@@ -14,7 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from station.audio.playback import Playback
+from station.audio.inputs.playback import Playback
 from station.daemon.config import load_config
 from station.daemon.service import Station
 from station.demo.pond import RATE, pond
@@ -48,7 +48,7 @@ def night(folder, send, encoding, health):
     clock.monotonic = lambda: time.monotonic() + clock.ahead
     with (
         patch("station.link.sender.time", clock),
-        patch("station.link.writer.COMMIT_SECONDS", 0),
+        patch("station.link.journal.writer.COMMIT_SECONDS", 0),
         patch("paho.mqtt.client.time_func", clock.monotonic),
         Mosquitto(folder) as broker,
         Relay(broker.port) as relay,

@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from station.audio.files import read_audio
-from station.audio.folders import is_audio, walk
+from station.audio.files.folders import is_audio, walk
+from station.audio.files.reader import read_audio
 from station.audio.resample import resample
 from station.detect.model import Model
 from station.detect.scorer import Scorer

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from station.audio.ring import monotonic
+from station.audio.inputs.ring import monotonic
 from tests.support import STATION
 from tests.support.microphone import VirtualMicrophone
 from tests.support.mosquitto import Mosquitto, Subscriber, until

@@ -1,4 +1,4 @@
-"""The default recipe's cross-validated rows for docs/studies.md.
+"""The default recipe's cross-validated rows for docs/reference/studies.md.
 
     python benchmarks/study_rows.py recordings.csv MODEL...
 
@@ -14,14 +14,14 @@ from station.detect.model import Model
 from station.detect.votes import CLIP_FRAMES
 from station.features.columns import FEATURE_NAMES, FeatureSettings
 from station.features.extractor import extract
-from station.training.dataset import load_dataset
-from station.training.evaluate import vote_on
-from station.training.excerpts import as_decisions, cut
-from station.training.metrics import Bootstrap, interval, multi_label_scores
-from station.training.sources import load_sources
-from station.training.studies.mixtures import mixed_clips
-from station.training.studies.rounds import scores
-from station.training.studies.temporal import study_sounds
+from station.studies.multilabel.mixtures import mixed_clips
+from station.studies.temporal.rounds import scores
+from station.studies.temporal.study import study_sounds
+from station.training.data.clips import as_decisions, cut
+from station.training.data.dataset import load_dataset
+from station.training.data.sources import load_sources
+from station.training.evaluation.evaluate import vote_on
+from station.training.evaluation.metrics import Bootstrap, interval, multi_label_scores
 
 SETTINGS = FeatureSettings()
 

@@ -18,11 +18,11 @@ import click
 import numpy as np
 
 from benchmarks.live import CHORUS_SECONDS, chorus
-from station.audio.ring import Ring, Source, monotonic
+from station.audio.inputs.ring import AudioInput, Ring, monotonic
 from station.daemon.config import load_config
-from station.daemon.health import memory_mb
+from station.daemon.health.monitor import memory_mb
 from station.daemon.service import run
-from station.link.reader import read_journal
+from station.link.journal.reader import read_journal
 from tests.support.mosquitto import Mosquitto
 
 RATE = 16000
@@ -33,7 +33,7 @@ MOST_ERROR_SECONDS = 0.03
 MOST_GROWTH_MB = 5
 
 
-class Card(Source):
+class Card(AudioInput):
     """Delivers its next second whenever the station asks."""
 
     def __init__(self, sound, days):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from station.audio.files import AudioFile
-from station.detect.records import Call
+from station.audio.files.reader import AudioFile
 from station.errors import needs_extra
 from station.features.spectrograms import decibels, short_time_power
+from station.protocol.records import Call
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,7 +82,7 @@ def draw(axes: "Axes", view: Overview, calls: Sequence[Call], labels: Sequence[s
         colour = _colour(index)
         axes.fill_between(edges, top + index * lane, top + (index + 0.8) * lane, held, color=colour, linewidth=0.5)
         for call in shown if end - start < 3 * ROW_SECONDS else ():
-            box = (call.peak_hz / 1000 - 0.5, 1.0)
+            box = ((call.peak_hz or 0) / 1000 - 0.5, 1.0)
             axes.broken_barh([(call.start, call.end - call.start)], box, facecolor="none", edgecolor=colour)
     axes.set(xlim=(start, end), ylim=(0, top + len(labels) * lane), ylabel="kHz")
     axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= top])
@@ -99,7 +99,7 @@ def add_legend(figure: "Figure", labels: Sequence[str]) -> None:
 
 def plot_calls(audio: Path, calls: Sequence[Call], output: Path, channel: int | None = None) -> None:
     """Write a picture of a file of any length: rows of 20 s, or 12 longer rows for more than 4 minutes."""
-    top_hz = max([TOP_HZ, *(1.2 * call.peak_hz for call in calls)])
+    top_hz = max([TOP_HZ, *(1.2 * (call.peak_hz or 0) for call in calls)])
     with AudioFile(audio, channel) as sound:
         rows = min(max(math.ceil(sound.seconds / ROW_SECONDS), 1), MOST_ROWS)
         figure = new_figure(14, 0.9 + 1.9 * rows)

@@ -3,8 +3,8 @@ import pytest
 import soundfile
 from PIL import Image
 
-from station.detect.records import Call
 from station.plot import overview, plot_calls
+from station.protocol.records import Call
 
 RATE = 8000
 FIRST_COLOUR = (31, 119, 180)

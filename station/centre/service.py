@@ -11,9 +11,9 @@ from typing import NamedTuple
 import uvicorn
 from fastapi import FastAPI
 
-from station.centre.database import name_of, open_database
+from station.centre.database.connection import name_of, open_database
+from station.centre.ingest.subscriber import Subscriber
 from station.centre.sockets import listen
-from station.centre.subscriber import Subscriber
 from station.centre.web.app import make_app
 from station.centre.web.guard import is_loopback
 from station.errors import StationError

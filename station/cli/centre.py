@@ -51,7 +51,7 @@ def command(
         raise click.UsageError("--web-key-file needs --web-cert-file.")
     password = _read_password(web_password_file) if web_password_file else None
     with needs_extra("centre"):
-        from station.centre.database import default_database
+        from station.centre.database.connection import default_database
         from station.centre.service import WebSettings, running_centre
         from station.centre.web.guard import is_loopback
 

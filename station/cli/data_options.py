@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 if TYPE_CHECKING:
-    from station.training.dataset import Recording
+    from station.training.data.dataset import Recording
 
 channel_option = click.option(
     "--channel", type=click.IntRange(min=1), metavar="N", help="Channel to listen to, from 1.  [default: a mix of all]"
@@ -23,7 +23,7 @@ class DataOptions(NamedTuple):
     channel: int | None
 
     def load(self, min_recordings: int = 1, known_labels: Sequence[str] = ()) -> "list[Recording]":
-        from station.training.dataset import load_dataset
+        from station.training.data.dataset import load_dataset
 
         return load_dataset(
             self.path,

@@ -17,7 +17,7 @@ COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 def command(path: Path | None, device: str | None, link: dict[str, Any]) -> None:
     """Check the microphone, model, clock, disk and broker, and say how to mend each."""
     from station.daemon.config import load_config
-    from station.daemon.doctor import examine, listen
+    from station.daemon.health.doctor import examine, listen
 
     config = load_config(path, {"audio": {"device": device}, "link": link})
     microphone, blocks = listen(config)
@@ -25,6 +25,6 @@ def command(path: Path | None, device: str | None, link: dict[str, Any]) -> None
     for verdict, name, finding in examine(config, microphone, blocks):
         click.echo(f"{click.style(f'{verdict:5}', fg=COLOURS[verdict])}{name:9}{finding}")
         failed |= verdict == "FAIL"
-    if microphone.spent:
+    if microphone.needs_restart:
         os._exit(1)  # sounddevice's exit handler could hang.
     raise SystemExit(int(failed))

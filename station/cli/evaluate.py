@@ -22,7 +22,7 @@ def command(data: DataOptions, model: Path | None, output: Path) -> None:
 
     recordings = data.load(known_labels=Model.load(model).labels)
     with needs_extra("train"):
-        from station.training.evaluate_report import evaluate
+        from station.training.evaluation.report import evaluate
         from station.training.report import plain_table
 
     click.echo(plain_table(evaluate(recordings, model, output), digits=3))

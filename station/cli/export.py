@@ -47,7 +47,7 @@ def command(
             source = journal_source(state_dir.expanduser(), station_id)
         else:
             with needs_extra("centre"):
-                from station.centre.database import database_faults, open_database
+                from station.centre.database.connection import database_faults, open_database
                 from station.centre.export.from_database import database_source
 
                 engine = open_database(db or "", create=False)

@@ -12,7 +12,7 @@ from station.cli.data_options import channel_option
 @channel_option
 def command(file: Path, output: Path, rate: int, channel: int | None) -> None:
     """Write the MPEG-7 features of every 10 ms of a recording."""
-    from station.audio.files import AudioFile
+    from station.audio.files.reader import AudioFile
     from station.features.columns import FeatureSettings
     from station.features.table import write_features
 

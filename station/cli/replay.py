@@ -83,7 +83,7 @@ def command(
     # Numba and its kernels are some 200,000 objects that live to the end, which the collector would walk in vain.
     gc.disable()
     try:
-        from station.audio.metadata import parse_zone
+        from station.audio.files.metadata import parse_zone
 
         zone = parse_zone(timezone) if timezone else None
         if plot is not None:

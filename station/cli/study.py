@@ -34,8 +34,8 @@ def study_options(study: Callable[..., None]) -> Callable[..., None]:
 def temporal(data: DataOptions, output: Path, quick: bool, seed: int, patterns: Path | None) -> None:
     """Compare ways of using time to name a recording's species (Luque et al. 2018)."""
     with needs_extra("train"):
+        from station.studies.temporal.study import run
         from station.training.report import plain_table
-        from station.training.studies.temporal import run
 
     recordings = data.load()
     labels = sorted({label for recording in recordings for label in recording.labels})
@@ -70,9 +70,9 @@ def multilabel(
 ) -> None:
     """Compare spectrograms, ImageNet layers and classifiers on clips with several species (Xie 2017)."""
     with needs_extra("train"):
+        from station.studies.multilabel.embeddings import Network
+        from station.studies.multilabel.study import run
         from station.training.report import plain_table
-        from station.training.studies.embeddings import Network
-        from station.training.studies.multilabel import run
 
     parsed = [Network.parse(text, caffe) for text in networks or ["resnet18.a1_in1k" if quick else "vgg16.tv_in1k"]]
     rows = run(data.load(), output, parsed, clips or (120 if quick else 342), cache or output / "cache", quick, seed)

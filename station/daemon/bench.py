@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from station.audio.playback import Playback
+from station.audio.inputs.playback import Playback
 from station.daemon.config import load_config
 from station.daemon.process import tune_interpreter
 from station.daemon.service import Station

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from station.audio.ring import monotonic
+from station.audio.inputs.ring import monotonic
 from station.link.clock import boot_id
 
 TIMESYNCD_MARK = Path("/run/systemd/timesync/synchronized")

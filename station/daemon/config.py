@@ -12,11 +12,12 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from station.audio.capture import stable_name
+from station.audio.inputs.microphone import stable_name
 from station.daemon.clock import TIMESYNCD_MARK
-from station.daemon.schedule import Hours, Schedule, parse_hours, solar_zone
+from station.daemon.listening.schedule import Hours, Schedule, parse_hours, solar_zone
 from station.errors import StationError
 from station.link.settings import LinkSettings, UserPath
+from station.protocol.health import MIN_FREE_MB
 
 Setting = tuple[str, str, Any, str]  # table, key, value, and where it was given
 
@@ -101,7 +102,7 @@ class Sensors(Table):
 class Saved(Table):
     per_night: int = Field(default=3, ge=0, le=100)
     quota_mb: float = Field(default=1000, ge=0)
-    keep_free_mb: float = Field(default=500, ge=100)
+    keep_free_mb: float = Field(default=MIN_FREE_MB, ge=100)
 
 
 class ClockTable(Table):

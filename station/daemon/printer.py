@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from station.detect.records import Record
+from station.protocol.fields import Fields
 
 MOST_WAITING = 50_000
 
@@ -18,11 +18,11 @@ class Printer:
     def __init__(self) -> None:
         self.dropped = 0
         self.error: OSError | None = None
-        self._waiting: queue.Queue[Record | None] = queue.Queue(MOST_WAITING)
+        self._waiting: queue.Queue[Fields | None] = queue.Queue(MOST_WAITING)
         self._thread = threading.Thread(target=self._print, name="printer", daemon=True)
         self._thread.start()
 
-    def send(self, record: Record) -> None:
+    def send(self, record: Fields) -> None:
         try:
             self._waiting.put_nowait(record)
         except queue.Full:

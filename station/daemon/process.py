@@ -10,7 +10,7 @@ import threading
 import time
 from typing import NoReturn
 
-from station.audio.capture import Microphone
+from station.audio.inputs.microphone import Microphone
 from station.daemon.config import Config
 from station.daemon.notify import supervised
 from station.daemon.service import Station
@@ -69,7 +69,7 @@ def serve(config: Config, duration: float = math.inf) -> None:
         fault = "A part of the station failed, as shown above."
     elif not health["frames"] and not stop.is_set() and health["microphone"] in ("absent", "stalled"):
         fault = f"Nothing was heard. {microphone.condition[1]}"
-    if microphone.spent:
+    if microphone.needs_restart:
         if left > 0 and not stop.is_set():
             _restart(left)
         # sounddevice's exit handler could hang.

@@ -7,20 +7,21 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from station.audio.ring import Block, Source, monotonic
+from station.audio.inputs.ring import AudioInput, Block, monotonic
 from station.daemon.clock import Clock
 from station.daemon.config import Config
-from station.daemon.excerpts import Excerpt, Excerpts
-from station.daemon.health import Health
-from station.daemon.listener import Listener
+from station.daemon.excerpts.cutter import Excerpt, Excerpts
+from station.daemon.excerpts.saved import SavedAudio
+from station.daemon.health.monitor import Health
+from station.daemon.listening.listener import Listener
 from station.daemon.notify import notify
 from station.daemon.printer import Printer
-from station.daemon.saved import SavedAudio
 from station.detect.detector import choose_labels, warm_up
 from station.detect.model import Model
-from station.detect.records import Clip, Detection, Record, as_record, format_time
 from station.link.clock import clock_record
 from station.link.sender import Link
+from station.protocol.fields import Fields, format_time
+from station.protocol.records import Clip, Detection, as_fields, as_record
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ POLL_SECONDS = 30
 CLOCK_SECONDS = 5
 
 
-def run(config: Config, source: Source, stop: threading.Event | None = None, duration: float = math.inf) -> Record:
+def run(config: Config, source: AudioInput, stop: threading.Event | None = None, duration: float = math.inf) -> Fields:
     """Listen until `stop` is set, `duration` has passed or the source has ended. Returns the last health."""
     return Station(config, source).run(stop or threading.Event(), duration)
 
@@ -37,7 +38,7 @@ def run(config: Config, source: Source, stop: threading.Event | None = None, dur
 class Station:
     """The thread that calls `run` is the detector's. It never waits for a disk, a socket, a sensor or a log."""
 
-    def __init__(self, config: Config, source: Source, quiet: bool = False) -> None:
+    def __init__(self, config: Config, source: AudioInput, quiet: bool = False) -> None:
         """Load the model and its kernels, which is slow on the first start. A `quiet` station prints no records."""
         self._config, self._source, self._quiet = config, source, quiet
         self._model = model = Model.load(config.detect.model_dir)
@@ -60,7 +61,7 @@ class Station:
         self._told: tuple[str, list[str]] = "starting", []
         self._minute_ends = time.monotonic() + HEALTH_SECONDS
 
-    def run(self, stop: threading.Event, duration: float = math.inf) -> Record:
+    def run(self, stop: threading.Event, duration: float = math.inf) -> Fields:
         with ExitStack() as stack:
             self._open_outlets(stack)
             self._announce()
@@ -148,13 +149,13 @@ class Station:
         if clock.update():
             self._send(clock_record(clock.boot, monotonic(), clock.offset, clock.is_set, clock.offset - before))
 
-    def _stamp(self, moment: float) -> Record:
+    def _stamp(self, moment: float) -> Fields:
         clock = self._clock
         return {"model": self._model.id, "boot": clock.boot, "mono": round(moment, 3), "clock_set": clock.is_set}
 
     def _found(self, detection: Detection, moment: float) -> None:
         self._follow_clock()
-        record = as_record(detection, self._clock.utc(moment), **self._stamp(moment))
+        record = as_fields(as_record(detection, time=format_time(self._clock.utc(moment)), **self._stamp(moment)))
         if isinstance(detection, Clip):
             self._health.noise_db = detection.noise_db
             if (temperature := self._health.temperature.value) is not None:
@@ -165,7 +166,7 @@ class Station:
         if self._saved:
             self._saved.offer(excerpt, self._clock.utc(excerpt.moment), self._clock.is_set)
 
-    def _send(self, record: Record) -> None:
+    def _send(self, record: Fields) -> None:
         if self._link:
             self._link.send(record)
         if self._printer:

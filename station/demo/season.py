@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from station.centre.tally import CLIPS_AN_HOUR
-from station.detect.records import Record, format_time
+from station.centre.ingest.tally import CLIPS_AN_HOUR
+from station.protocol.fields import Fields, format_time
 
 DUSK_UTC = 19
 HOURS = 10
@@ -59,7 +59,7 @@ def false_clips(rng: np.random.Generator, nights: int, rate: float, burst_minute
     return fooled.reshape(nights, CLIPS)
 
 
-def hourly_summaries(year: Year, positive: dict[str, NDArray[np.bool_]], nights: range, model: str) -> Iterator[Record]:
+def hourly_summaries(year: Year, positive: dict[str, NDArray[np.bool_]], nights: range, model: str) -> Iterator[Fields]:
     """What a station that sends only summaries would say of these nights."""
     counts = {label: clips.reshape(year.nights, HOURS, -1).sum(axis=2).tolist() for label, clips in positive.items()}
     for night in nights:
@@ -78,7 +78,7 @@ def hourly_summaries(year: Year, positive: dict[str, NDArray[np.bool_]], nights:
             }
 
 
-def two_springs(seed: int, spans: dict[str, tuple[int, int]], last_year: int) -> Iterator[Record]:
+def two_springs(seed: int, spans: dict[str, tuple[int, int]], last_year: int) -> Iterator[Fields]:
     """Each label calls over about its span of nights from 1 February. The second year has an outage and a new model."""
     rng = np.random.default_rng(seed)
     site = {"latitude": 37.0, "longitude": -6.4, "timezone": "Europe/Madrid"}

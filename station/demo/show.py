@@ -11,19 +11,20 @@ from tempfile import TemporaryDirectory
 from paho.mqtt.client import Client, MQTTMessage
 from pydantic_core import from_json
 
-from station.audio.playback import Playback
-from station.centre import reports
-from station.centre.database import open_database, sole_writer
+from station.audio.inputs.playback import Playback
+from station.centre.database import queries
+from station.centre.database.connection import open_database, sole_writer
+from station.centre.ingest.ingestor import Ingestor
+from station.centre.ingest.stream import Message
 from station.centre.service import Centre, WebSettings, running_centre
-from station.centre.store import Store
-from station.centre.stream import Message
 from station.daemon.config import load_config
 from station.daemon.service import run
 from station.demo import pond, season
 from station.errors import StationError
-from station.link import topics, wire
+from station.link import wire
 from station.link.client import Connector
 from station.link.settings import BrokerSettings
+from station.protocol import topics
 
 STATION = "synthetic-pond"
 SPEED = 5
@@ -104,7 +105,7 @@ def _stored(database: str) -> str:
     engine, deadline = open_database(database), time.monotonic() + 20
     with engine.connect() as connection:
         while True:
-            found = reports.list_stations(connection, STATION)
+            found = queries.list_stations(connection, STATION)
             if found and found[0].state == "offline" and not found[0].backlog:
                 break
             if time.monotonic() > deadline:
@@ -120,5 +121,5 @@ def _store_simulated_season(database: str) -> None:
     engine = open_database(database)
     with sole_writer(engine) as connection:
         numbered = (record | identity | {"seq": seq} for seq, record in enumerate(records, 1))
-        Store(connection).add([Message(*wire.encode(record)) for record in numbered])
+        Ingestor(connection).add([Message(*wire.encode(record)) for record in numbered])
     engine.dispose()

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from station.detect.model import Model
-from station.detect.records import Call
 from station.features.columns import BANDS, CONTRAST, ENVELOPE, FRAMES_PER_SECOND
 from station.kernels import helper, kernel
+from station.protocol.records import Call, call_id
 
 Floats = NDArray[np.float32]
 
@@ -50,9 +50,9 @@ _RUN = np.dtype(
 class CallFinder:
     """Follows a run of high scores for each of the given labels, which are indices into the model's."""
 
-    def __init__(self, model: Model, labels: Sequence[int], start: float) -> None:
+    def __init__(self, model: Model, labels: Sequence[int], start: float, stream: str = "") -> None:
         self._names = model.labels
-        self._start = start
+        self._start, self._stream = start, stream
         self._centres = model.features.band_edges[1:-1]
         self._frame = 0
         bands = np.minimum(self._centres.searchsorted([model.bands_hz[name] for name in model.labels]), BANDS - 1)
@@ -79,14 +79,16 @@ class CallFinder:
         *_, chorus, start, end, score, _, peak_band, snr_db = run
         band = min(int(peak_band), BANDS - 2)
         low, high = self._centres[band : band + 2].tolist()
+        name, began = self._names[label], round(self._start + start / FRAMES_PER_SECOND, 3)
         return Call(
-            label=self._names[label],
-            start=round(self._start + start / FRAMES_PER_SECOND, 3),
+            label=name,
+            start=began,
             end=round(self._start + end / FRAMES_PER_SECOND, 3),
             score=round(score, 3),
             peak_hz=round(low + (high - low) * (peak_band - band)),
             snr_db=round(snr_db, 1),
             chorus=chorus,
+            id=call_id(self._stream, name, began),
         )
 
 

@@ -11,12 +11,13 @@ from station.audio.channels import Mixer
 from station.audio.resample import Resampler
 from station.detect.calls import CallFinder
 from station.detect.model import Model
-from station.detect.records import Detection
 from station.detect.scorer import Scorer
-from station.detect.votes import Ballot
+from station.detect.votes import ClipVoter
 from station.errors import StationError
 from station.features.extractor import Extractor
 from station.kernels import clear_cache
+from station.protocol.labels import species_of
+from station.protocol.records import Detection
 
 _BATCH_SECONDS = 4  # Longer batches fall out of the processor's cache; shorter ones spend their time in Python.
 
@@ -26,18 +27,24 @@ class Detector:
 
     `rate` is that of the samples, by default the model's. `start` is added to all times, in seconds.
     `species` limits the records to those labels; a species without a call type stands for all of its call types.
+    `stream` names the sound: calls' ids follow from it, so that they differ from those of any other.
     """
 
     def __init__(
-        self, model: Model, rate: int | None = None, start: float = 0.0, species: Collection[str] | None = None
+        self,
+        model: Model,
+        rate: int | None = None,
+        start: float = 0.0,
+        species: Collection[str] | None = None,
+        stream: str = "",
     ) -> None:
         labels = choose_labels(model, species)
         self._batch = _BATCH_SECONDS * (rate or model.rate)
         self._resampler = Resampler(rate or model.rate, model.rate)
         self._extractor = Extractor(model.features)
         self._scorer = Scorer(model)
-        self._calls = CallFinder(model, labels, start)
-        self._ballot = Ballot(model, labels, start)
+        self._calls = CallFinder(model, labels, start, stream)
+        self._voter = ClipVoter(model, labels, start)
 
     @property
     def frames(self) -> int:
@@ -68,13 +75,13 @@ class Detector:
     def _decide(self, rows: NDArray[np.float32], scores: NDArray[np.float32], last: bool) -> list[Detection]:
         found: list[Detection] = []
         while len(rows):
-            count = min(len(rows), self._ballot.room)
+            count = min(len(rows), self._voter.room)
             ending = last and count == len(rows)
             calls = self._calls.feed(rows[:count], scores[:count], ending)
-            self._ballot.add(rows[:count], scores[:count], calls)
+            self._voter.add(rows[:count], scores[:count], calls)
             found += calls
-            if ending or not self._ballot.room:
-                found.append(self._ballot.close())
+            if ending or not self._voter.room:
+                found.append(self._voter.close())
             rows, scores = rows[count:], scores[count:]
         return found
 
@@ -101,7 +108,7 @@ def choose_labels(model: Model, species: Collection[str] | None) -> list[int]:
         return list(range(len(model.labels)))
     indices: dict[str, set[int]] = defaultdict(set)
     for index, label in enumerate(model.labels):
-        for name in (label, label.split(":")[0]):
+        for name in (label, species_of(label)):
             indices[name.casefold()].add(index)
     chosen = set()
     for name in species:

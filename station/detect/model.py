@@ -24,7 +24,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Model:
-    """Holds no stream's state, so any number of detectors and threads can share one. docs/models.md has the fields."""
+    """Holds no stream's state, so any number of detectors and threads can share one."""
 
     id: str
     labels: tuple[str, ...]

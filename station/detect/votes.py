@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from station.detect.calls import CALLING_SCORE
 from station.detect.model import Model
-from station.detect.records import CLIP_SECONDS, Call, Clip
 from station.features.columns import FRAMES_PER_SECOND, RELEVANT_POWER
+from station.protocol.records import CLIP_SECONDS, Call, Clip
 
 Floats = NDArray[np.float32]
 
@@ -21,7 +21,7 @@ def clip_scores(scores: Floats, best_frames: int) -> NDArray[np.float64]:
     return np.sort(scores.T, axis=1)[:, -best_frames:].sum(axis=1, dtype=np.float64) / best_frames
 
 
-class Ballot:
+class ClipVoter:
     """Gathers one clip's frames and calls at a time, for the given labels, which are indices into the model's."""
 
     def __init__(self, model: Model, labels: Sequence[int], start: float) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.format import write_array_header_1_0
 from numpy.typing import NDArray
 
-from station.audio.files import AudioFile
+from station.audio.files.reader import AudioFile
 from station.audio.resample import Resampler
 from station.errors import StationError
 from station.features.columns import COLUMN_NAMES, FRAMES_PER_SECOND, RELATIVE_POWER, FeatureSettings

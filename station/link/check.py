@@ -6,9 +6,9 @@ import time
 from paho.mqtt.client import MQTTv5
 from paho.mqtt.reasoncodes import ReasonCode
 
-from station.link import topics
 from station.link.client import BrokerError, Connector
 from station.link.settings import LinkSettings
+from station.protocol import topics
 
 
 def check_broker(settings: LinkSettings, timeout: float = 10.0) -> str:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
-from station.detect.records import Record, format_time
+from station.protocol.fields import Fields, format_time
 
 Span = tuple[float, float, float]
 
@@ -28,7 +28,7 @@ def monotonic() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def clock_record(boot: str, mono: float, offset: float, clock_set: bool, step: float = 0.0) -> Record:
+def clock_record(boot: str, mono: float, offset: float, clock_set: bool, step: float = 0.0) -> Fields:
     """Says that from `mono` on, the clock reads monotonic time plus `offset`, in seconds since 1970."""
     return {
         "type": "clock",
@@ -44,7 +44,7 @@ def clock_record(boot: str, mono: float, offset: float, clock_set: bool, step: f
 class Corrections:
     """The true times that one station's clock records imply, in whatever order they came."""
 
-    def __init__(self, clocks: Iterable[Record]) -> None:
+    def __init__(self, clocks: Iterable[Fields]) -> None:
         boots = defaultdict(list)
         for clock in sorted(clocks, key=lambda clock: clock["mono"]):
             if clock.get("clock_set"):
@@ -56,7 +56,7 @@ class Corrections:
         """(from, to, offset), in order: a record with from <= mono < to was truly made at mono + offset."""
         return self._spans.get(boot, [])
 
-    def apply(self, record: Record) -> Record:
+    def apply(self, record: Fields) -> Fields:
         """The record with its true `time` and the stamped one as `recorded_time`, or itself if it needs no change."""
         spans = self.spans(record.get("boot", ""))
         if not spans or "mono" not in record or not record.get("time") or record["type"] == "clock":
@@ -72,7 +72,7 @@ class Corrections:
         return record | {"time": corrected, "recorded_time": record["time"], "clock_set": True}
 
 
-def _spans(clocks: list[Record]) -> list[Span]:
+def _spans(clocks: list[Fields]) -> list[Span]:
     """Walk back from the newest reading of a set clock, which is the one to believe."""
     # A restart of the program repeats the offset. That is no new reading.
     readings = clocks[:1] + [b for a, b in pairwise(clocks) if abs(b["offset"] - a["offset"]) >= _TOLERANCE_SECONDS]

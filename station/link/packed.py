@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from station.detect.records import Record, format_time
+from station.protocol.fields import Fields, format_time
 
 
 class Layout(NamedTuple):
@@ -48,11 +48,11 @@ def make_layout(model: str, labels: Iterable[str]) -> tuple[int, Layout]:
     return zlib.crc32("\n".join([model, *layout.labels]).encode()) % (2**32 - 1), layout
 
 
-def pack(record: Record) -> bytes:
+def pack(record: Fields) -> bytes:
     """Raises ValueError, KeyError or TypeError for a record that the fields cannot hold."""
     kind = record["type"]
     key, layout = make_layout(record["model"], record[_HAS_EVERY_LABEL[kind]])
-    values: Record = record | {
+    values: Fields = record | {
         "kind": _KINDS.index(kind),
         "journal": _from_hex(record["journal"]),
         "boot": _from_hex(record["boot"]),
@@ -74,13 +74,13 @@ def pack(record: Record) -> bytes:
     return (number << -length % 8).to_bytes((length + 7) // 8)
 
 
-def unpack(payload: bytes, layouts: Mapping[int, Layout]) -> Record:
+def unpack(payload: bytes, layouts: Mapping[int, Layout]) -> Fields:
     """Raises ValueError or KeyError for bytes that `pack` did not make."""
     number, left = int.from_bytes(payload), 8 * len(payload)
 
-    def take(fields: Mapping[str, _Bits]) -> Record:
+    def take(fields: Mapping[str, _Bits]) -> Fields:
         nonlocal left
-        values: Record = {}
+        values: Fields = {}
         for name, (width, scale, least) in fields.items():
             left -= width
             if left < 0:

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from station.detect.records import Record
 from station.errors import StationError
-from station.link.journal import Journal
-from station.link.publisher import CENTRE_SECONDS, Publisher
-from station.link.reader import waiting_records
+from station.link.delivery.publisher import CENTRE_SECONDS, Publisher
+from station.link.journal.journal import Journal
+from station.link.journal.reader import waiting_records
+from station.link.journal.storage import JournalPosition, journal_path
+from station.link.journal.writer import Writer
 from station.link.settings import LinkSettings
-from station.link.store import Marks, journal_path
-from station.link.writer import Writer
+from station.protocol.fields import Fields
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class Link:
             self._publisher.start()
             self._mention_other_backlogs()
 
-    def send(self, record: Record, block: bool = False) -> None:
+    def send(self, record: Fields, block: bool = False) -> None:
         """Queue a record, which must not change afterwards. Any thread may call this.
 
         By default it returns at once, and a record for which a stalled disk leaves no room is counted as lost.
@@ -96,7 +96,7 @@ class Link:
         if self._publisher:
             (self._publisher.go_ahead.clear if wanted else self._publisher.go_ahead.set)()
 
-    def publish_health(self, fields: Record) -> None:
+    def publish_health(self, fields: Fields) -> None:
         """Publish these fields with `figures`, at once if `problems` has changed. Never blocks."""
         if self._publisher and self._live:
             # The caller's minute is not exact, so a message that is nearly due goes now.
@@ -105,7 +105,7 @@ class Link:
                 self._health_sent, self._problems = time.monotonic(), fields.get("problems")
             self._publisher.set_health(fields, publish)
 
-    def figures(self) -> Record:
+    def figures(self) -> Fields:
         """The link's part of health. It does not touch the disk."""
         marks, publisher = self._marks, self._publisher
         acked, confirmed = self._progress(marks)
@@ -156,10 +156,10 @@ class Link:
         self.close(0.0 if error else 5.0)
 
     @property
-    def _marks(self) -> Marks:
-        return self._journal.marks or Marks("")
+    def _marks(self) -> JournalPosition:
+        return self._journal.marks or JournalPosition("")
 
-    def _progress(self, marks: Marks) -> tuple[int, int]:
+    def _progress(self, marks: JournalPosition) -> tuple[int, int]:
         outbox = self._publisher and self._publisher.outbox
         if outbox and outbox.id == marks.journal:
             return min(max(outbox.acked, marks.acked), marks.last), outbox.confirmed

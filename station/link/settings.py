@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
 
 from station.errors import StationError
-from station.link.topics import check_station_id
+from station.protocol.topics import check_station_id
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 

@@ -10,11 +10,14 @@ import cbor2
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import from_json
 
-from station.detect.records import Record
-from station.link import packed, schema, topics
+from station.link import packed
 from station.link.packed import Layout, UnknownLayout
+from station.protocol import topics
+from station.protocol.fields import Fields, Id, Seq, Time, Total
+from station.protocol.health import NOTICES
+from station.protocol.records import TYPES, UnknownRecord, validator
 
-__all__ = ["Layout", "Malformed", "Stored", "UnknownLayout", "decode", "decode_notice", "encode", "layout", "to_json"]
+__all__ = ["Layout", "Malformed", "Receipt", "UnknownLayout", "decode", "decode_notice", "encode", "layout", "to_json"]
 
 Encoding = Literal["json", "compact"]
 
@@ -42,7 +45,7 @@ def _plain(number: Any) -> int | float:
 _dump = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode
 
 
-def to_json(message: Record) -> bytes:
+def to_json(message: Fields) -> bytes:
     """Strict JSON: NaN becomes null, and a byte of a file name that is not text becomes a question mark."""
     try:
         text = _dump(message)
@@ -51,7 +54,7 @@ def to_json(message: Record) -> bytes:
     return text.encode(errors="replace")
 
 
-def encode(record: Record, encoding: Encoding = "json", pack: bool = True) -> tuple[str, bytes]:
+def encode(record: Fields, encoding: Encoding = "json", pack: bool = True) -> tuple[str, bytes]:
     """The topic and payload for a record that has its `station`, `journal` and `seq`.
 
     Without `pack`, a compact record is always whole CBOR, which can be read without its deployment record.
@@ -65,56 +68,58 @@ def encode(record: Record, encoding: Encoding = "json", pack: bool = True) -> tu
     return topic, cbor2.dumps({name: value for name, value in record.items() if name != "station"}, canonical=True)
 
 
-def layout(deployment: Record) -> tuple[int, Layout]:
+def layout(deployment: Fields) -> tuple[int, Layout]:
     """The entry for `decode`'s `layouts` that a deployment record gives."""
     return packed.make_layout(deployment.get("model") or "", deployment["labels"])
 
 
-def decode(topic: str, payload: bytes, layouts: Mapping[int, Layout] | None = None) -> Record:
+def decode(topic: str, payload: bytes, layouts: Mapping[int, Layout] | None = None) -> Fields:
     """The checked record in a message of either encoding. Its station is the topic's, whatever the payload says."""
     with _checking(payload):
         station, kind = topics.parse(topic)
-        if kind != topics.COMPACT:
-            record = from_json(payload, allow_inf_nan=False)
-        elif payload[0] & 0x80:
+        if kind == topics.COMPACT and payload[0] & 0x80:
             # CBOR can hold much that JSON cannot, and a record holds none of it.
-            record = from_json(json.dumps(cbor2.loads(payload, semantic_decoders=_NO_TAGS)), allow_inf_nan=False)
-        else:
-            record = packed.unpack(payload, layouts or {})
+            payload = json.dumps(cbor2.loads(payload, semantic_decoders=_NO_TAGS)).encode()
+        elif kind == topics.COMPACT:
+            payload = to_json(packed.unpack(payload, layouts or {}))
+        record = from_json(payload, allow_inf_nan=False)
         if not isinstance(record, dict):
             raise ValueError("a record must be an object")
         if kind == topics.COMPACT:
             kind = record["type"]
         if record["type"] != kind or kind in topics.NOT_RECORDS:
             raise ValueError("the record's type does not belong on this topic")
-        schema.RECORDS.get(kind, schema.ANY_RECORD).validate_python(record)
-        if missing := {"clock": {"boot", "mono"}, "replay": {"source", "replay"}}.get(kind, set()) - record.keys():
-            raise KeyError(min(missing))
+        if not isinstance(kind, str) or not topics.is_level(kind):
+            raise ValueError("the record's type is no name")
+        checked = validator(TYPES.get(kind, UnknownRecord)).validate_json(payload, strict=True)
+        for name in ("journal", "seq", *checked.needs):
+            if getattr(checked, name) is None:
+                raise KeyError(name)
         record["station"] = station
         return record
 
 
-def decode_notice(topic: str, payload: bytes) -> Record:
+def decode_notice(topic: str, payload: bytes) -> Fields:
     """The checked object in a status or health message."""
     with _checking(payload):
         station, kind = topics.parse(topic)
         notice = from_json(payload, allow_inf_nan=False)
-        schema.NOTICES[kind].validate_python(notice)
+        validator(NOTICES[kind]).validate_json(payload, strict=True)
         return notice | {"station": station}
 
 
-class Stored(BaseModel):
+class Receipt(BaseModel):
     """What the centre holds of one journal. Ranges include both ends."""
 
     model_config = ConfigDict(frozen=True)
 
-    journal: schema.Id
-    through: schema.Total
-    missing: Annotated[list[tuple[schema.Seq, schema.Seq]], Field(max_length=MAX_RANGES)] = []
-    last: schema.Total | None = None
-    last_time: schema.Time | None = None
-    earlier: schema.Seq | None = None
-    earlier_time: schema.Time | None = None
+    journal: Id
+    through: Total
+    missing: Annotated[list[tuple[Seq, Seq]], Field(max_length=MAX_RANGES)] = []
+    last: Total | None = None
+    last_time: Time | None = None
+    earlier: Seq | None = None
+    earlier_time: Time | None = None
 
     @model_validator(mode="after")
     def _ranges_run_forwards(self) -> Self:

@@ -1,0 +1,1 @@
+"""From files to records, and the formats in which they are written."""

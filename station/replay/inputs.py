@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from station.audio.folders import MAX_FILES, is_audio, walk
+from station.audio.files.folders import MAX_FILES, is_audio, walk
 from station.errors import StationError
 
 

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from station.audio.files import AudioFile
-from station.audio.metadata import start_time
+from station.audio.files.metadata import start_time
+from station.audio.files.reader import AudioFile
 from station.detect.detector import Detector, warm_up
 from station.detect.model import Model
-from station.detect.records import Call, Detection, Record, as_record, format_time
 from station.errors import StationError
+from station.protocol.fields import Fields, format_time
+from station.protocol.records import Call, Detection, as_fields, as_record
 from station.replay.inputs import Input
 
 REALTIME_STEPS = 10  # a second
@@ -49,8 +50,8 @@ class Result:
     """
 
     input: Input
-    batches: Iterable[list[Record]] = ()
-    deployment: Record | None = None
+    batches: Iterable[list[Fields]] = ()
+    deployment: Fields | None = None
     notes: list[str] = field(default_factory=list)
     fault: str | None = None
     progress: float = 0.0
@@ -75,7 +76,7 @@ def listen(recording: Input, settings: Settings) -> Result:
     return result
 
 
-def _batches(result: Result, model: Model, settings: Settings) -> Iterator[list[Record]]:
+def _batches(result: Result, model: Model, settings: Settings) -> Iterator[list[Fields]]:
     path = settings.working_folder / result.input.path
     calls: list[Call] = []
     try:
@@ -105,10 +106,12 @@ def _batches(result: Result, model: Model, settings: Settings) -> Iterator[list[
                     calls += [item for item in found if isinstance(item, Call)]
                 result.progress = min(found[-1].end * audio.rate / audio.length, 1) if audio.length else 0
                 yield [
-                    as_record(
-                        item,
-                        start + timedelta(seconds=item.start) if start else None,
-                        **(call_fields if isinstance(item, Call) else clip_fields),
+                    as_fields(
+                        as_record(
+                            item,
+                            time=format_time(start + timedelta(seconds=item.start)) if start else None,
+                            **(call_fields if isinstance(item, Call) else clip_fields),
+                        )
                     )
                     for item in found
                 ]

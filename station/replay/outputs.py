@@ -12,15 +12,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from station.detect.formats import FORMATS, Layout
-from station.detect.records import Record
 from station.errors import StationError
+from station.protocol.fields import Fields
+from station.replay.formats import FORMATS, Layout
 from station.replay.inputs import Input
 from station.replay.listen import Result
 
 log = logging.getLogger(__name__)
 
-Write = Callable[[Sequence[Record]], None]
+Write = Callable[[Sequence[Fields]], None]
 
 LEDGER = ".station-replay"
 LEDGER_VERSION = 1
@@ -66,7 +66,7 @@ class _Writer:
         self._header, self._as_text = FORMATS[form].start(layout)
         self.used = False
 
-    def __call__(self, records: Sequence[Record]) -> None:
+    def __call__(self, records: Sequence[Fields]) -> None:
         text = self._as_text(records) if self.used else self._header + self._as_text(records)
         self._stream.write(text.encode(errors="backslashreplace"))
         self.used = True

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from station.detect.records import Record, format_time
 from station.link.sender import Link
 from station.link.settings import LinkSettings, checked
+from station.protocol.fields import Fields, format_time
 from station.replay.listen import Result
 from station.replay.outputs import Write
 
@@ -29,7 +29,7 @@ def publisher(options: Mapping[str, Any], model_id: str) -> Iterator[Callable[[R
         identity = {"replay": secrets.token_hex(8), "model": model_id}
         count = 0
 
-        def send(records: Sequence[Record]) -> None:
+        def send(records: Sequence[Fields]) -> None:
             nonlocal count
             assert result.deployment
             if not count:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from station.detect.formats import Layout
 from station.errors import StationError
+from station.replay.formats import Layout
 from station.replay.inputs import Input, find_inputs
 from station.replay.listen import Result, Settings, listen, ready_model
 from station.replay.outputs import Folder, Write, document
-from station.replay.tally import Tally
+from station.replay.progress import Tally
 
 
 class Output(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from station.detect.model import Model
 from station.spreadsheet import as_text
-from station.training.dataset import Recording
+from station.training.data.dataset import Recording
 
 _ENOUGH_BACKGROUND_SECONDS = 1200
 _ENOUGH_GROUPS = 3

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from station.spreadsheet import as_text
-from station.training.metrics import Score, interval
+from station.training.evaluation.metrics import Score, interval
 
 Row = Mapping[str, Any]
 

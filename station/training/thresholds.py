@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from station.audio.resample import resample
 from station.detect.detector import Detector
 from station.detect.model import Model
-from station.detect.records import CLIP_SECONDS, Clip
-from station.training.dataset import Recording
-from station.training.decoys import decoy
-from station.training.sources import Source
+from station.protocol.records import CLIP_SECONDS, Clip
+from station.training.data.dataset import Recording
+from station.training.data.sources import Source
+from station.training.synthesis.decoys import decoy
 
 LOWEST, HIGHEST = 0.65, 0.8
 _HELD_OUT_SHARE = 0.15

@@ -13,10 +13,10 @@ from station.detect.model import Model
 from station.errors import StationError
 from station.features.columns import FeatureSettings
 from station.training.card import advice, write_card
-from station.training.dataset import Recording
-from station.training.job import Job
-from station.training.recipes import find_recipe
-from station.training.sources import Sources, load_sources
+from station.training.data.dataset import Recording
+from station.training.data.sources import Sources, load_sources
+from station.training.recipes.job import Job
+from station.training.recipes.registry import find_recipe
 from station.training.thresholds import calibrate, held_out_groups
 
 MOST_LABELS = 64

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from station.centre.database import open_database
+from station.centre.database.connection import open_database
 from tests.support.centre import opened_store
 from tests.support.postgres import Postgres
 

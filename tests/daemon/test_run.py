@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import pytest
 import soundfile
 
-from station.audio.files import read_audio
-from station.link.reader import read_journal
+from station.audio.files.reader import read_audio
+from station.link.journal.reader import read_journal
 from tests.support import STATION, station
 from tests.support.microphone import VirtualMicrophone
 from tests.support.mosquitto import Mosquitto, Subscriber, free_port, until

@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 import soundfile
 
-from station.audio.files import read_audio
-from station.audio.playback import Playback
+from station.audio.files.reader import read_audio
+from station.audio.inputs.playback import Playback
+from station.audio.inputs.ring import AudioInput, Ring
 from station.audio.resample import resample
-from station.audio.ring import Ring, Source
 from station.daemon import clock, service
 from station.daemon.config import load_config
 from station.daemon.service import Station, run
 from station.link.clock import Corrections
-from station.link.reader import read_journal
+from station.link.journal.reader import read_journal
 
 RATE = 16000
 MIDWIFE = "Alytes obstetricans"
@@ -32,7 +32,7 @@ def toads(data):
     return resample(samples, rate, RATE)[: 10 * RATE]
 
 
-class World(Source):
+class World(AudioInput):
     """Follows a script of samples to deliver, seconds to lose, and functions to call. It began 1000 s after boot."""
 
     def __init__(self, monkeypatch, capfd):

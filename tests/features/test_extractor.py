@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import linalg, signal
 
-from station.audio.files import read_audio
+from station.audio.files.reader import read_audio
 from station.audio.resample import resample
 from station.features import columns
 from station.features.extractor import COLUMN_NAMES, Extractor, FeatureSettings, _extract, extract

@@ -1,6 +1,6 @@
 import pytest
 
-from station.link import writer
+from station.link.journal import writer
 from station.link.settings import LinkSettings
 from tests.support.mosquitto import Mosquitto
 

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 from hypothesis import given
 from hypothesis import strategies as st
 
-from station.detect.records import format_time
 from station.link.clock import Corrections, boot_id, clock_record
+from station.protocol.fields import format_time
 
 TRUE = 1_806_700_000.0
 DAY = 86_400

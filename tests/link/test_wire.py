@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from station.link import topics, wire
-from station.link.meter import meter, summary_record
+from station.link import wire
+from station.link.journal.meter import meter, summary_record
 from station.link.settings import LinkSettings
+from station.protocol import topics
 from tests.support.records import LABELS, call, clip, deployment
 
 IDENTITY = {"station": "pond", "journal": "5f0c2a91", "seq": 7}
@@ -142,8 +143,8 @@ def test_health_is_checked_and_keeps_its_other_fields():
 
 
 def test_stored_comes_back_as_it_was_sent():
-    stored = wire.Stored(journal="5f0c2a91", through=3, missing=[(4, 6)], last=9, last_time=call(1)["time"])
-    assert wire.Stored.decode(stored.encode()) == stored
+    stored = wire.Receipt(journal="5f0c2a91", through=3, missing=[(4, 6)], last=9, last_time=call(1)["time"])
+    assert wire.Receipt.decode(stored.encode()) == stored
 
 
 @pytest.mark.parametrize("station", ["", "a/b", "+", "#", "a/../b", "..", "$SYS", "a b", "a\n", "é", "x" * 65])

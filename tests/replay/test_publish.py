@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from station.centre.store import Message
-from station.link import topics
-from station.link.reader import read_journal
+from station.centre.ingest.ingestor import Message
+from station.link.journal.reader import read_journal
+from station.protocol import topics
 from station.replay.listen import source_id
 from tests.support.centre import exported, opened_store
 from tests.support.mosquitto import Mosquitto, Subscriber

@@ -15,8 +15,9 @@ import pytest
 
 from station.detect.detector import Detector
 from station.detect.model import Model
-from station.detect.records import as_record
-from station.training.dataset import load_dataset
+from station.protocol.fields import format_time
+from station.protocol.records import as_fields, as_record
+from station.training.data.dataset import load_dataset
 from tests.support import STATION, station
 from tests.support.recordings import audiomoth, guano, tone, wav, write
 
@@ -35,7 +36,11 @@ def test_the_records_are_the_detectors_with_the_files_name_and_time(replay, toad
     detector, start = Detector(Model.load(), 16000), datetime(2027, 4, 2, 21, 30, tzinfo=UTC)
     records = replay("pond", *JSONL, "--timezone", "Europe/Madrid").records
     assert records == [
-        as_record(item, start + timedelta(seconds=item.start), file="pond/SITE_20270402_233000.wav")
+        as_fields(
+            as_record(
+                item, time=format_time(start + timedelta(seconds=item.start)), file="pond/SITE_20270402_233000.wav"
+            )
+        )
         for item in detector.feed(toads) + detector.flush()
     ]
     assert {label for *_, label in calls(records)} == {MIDWIFE, NATTERJACK}

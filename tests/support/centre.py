@@ -5,16 +5,17 @@ import subprocess
 from contextlib import contextmanager
 from datetime import date, timedelta
 
-from station.centre import reports
-from station.centre.database import open_database, sole_writer
+from station.centre.analysis.season import Hour
+from station.centre.database import queries
+from station.centre.database.connection import open_database, sole_writer
 from station.centre.export.formats import export
 from station.centre.export.from_database import database_source
-from station.centre.placing import Setup
-from station.centre.season import Hour
-from station.centre.store import Store
-from station.centre.stream import Message
+from station.centre.ingest.context import Deployment
+from station.centre.ingest.ingestor import Ingestor
+from station.centre.ingest.stream import Message
 from station.demo.season import HOURS, two_springs
-from station.link import topics, wire
+from station.link import wire
+from station.protocol import topics
 from tests.support import STATION, program
 from tests.support.records import call, deployment
 
@@ -50,7 +51,7 @@ def opened_store(database):
     engine = open_database(str(database))
     try:
         with sole_writer(engine) as connection:
-            yield Store(connection), engine
+            yield Ingestor(connection), engine
     finally:
         engine.dispose()
 
@@ -83,7 +84,7 @@ def exported(engine, **options):
 
 def simulated_hours(year, positive, rate):
     """A simulated year's clips, by night, as the tallies would hold them."""
-    setup, counts = Setup(false_clip_rate=rate), positive.reshape(year.nights, HOURS, -1).sum(axis=2).tolist()
+    setup, counts = Deployment(false_clip_rate=rate), positive.reshape(year.nights, HOURS, -1).sum(axis=2).tolist()
     return [
         Hour(setup, year.start + timedelta(night), hour, 360, count, 360, None, None)
         for night, hours in enumerate(counts)
@@ -109,8 +110,8 @@ def fill_with_a_fleet(store, engine):
         store.add([notice("status", name, status="online"), notice("health", name, **well | trouble | backlog)])
     store.add([notice("status", "simulated-weir", status="offline"), Message("anuran/v1/simulated-weir/clip", b"{")])
     with engine.connect() as connection:
-        reports.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 3, 28), "confirmed")
-        reports.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 4, 24), "rejected")
+        queries.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 3, 28), "confirmed")
+        queries.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 4, 24), "rejected")
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from station.link.reader import read_journal
+from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
 from tests.support.ledger import Ledger

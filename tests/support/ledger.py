@@ -1,4 +1,4 @@
-"""The least that a centre must do, written from docs/protocol.md: hold each record once and publish `stored`."""
+"""The least that a centre must do, written from the protocol page: hold each record once and publish `stored`."""
 
 import json
 import threading

@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from station.detect.records import Call, Clip, as_record
+from station.protocol.fields import format_time
+from station.protocol.records import Call, Clip, as_fields, as_record
 
 LABELS = (
     "Alytes obstetricans",
@@ -21,9 +22,13 @@ def _live(start):
     return {"model": MODEL, "boot": BOOT, "mono": round(100.0 + start, 3), "clock_set": True}
 
 
+def _record(found):
+    return as_fields(as_record(found, time=format_time(DUSK + timedelta(seconds=found.start)), **_live(found.start)))
+
+
 def call(start, **fields):
     found = Call(LABELS[0], float(start), round(start + 0.13, 3), 0.97, 1310, 18.5)
-    return as_record(found, DUSK + timedelta(seconds=start), **_live(start) | fields)
+    return _record(found) | fields
 
 
 def clip(start, calls=5, **fields):
@@ -31,7 +36,7 @@ def clip(start, calls=5, **fields):
     scores = dict.fromkeys(LABELS, 0.01) | dict.fromkeys(heard, 0.98)
     votes, counts = dict.fromkeys(heard, 13 * calls), dict.fromkeys(heard, calls)
     found = Clip(float(start), start + 10.0, heard, scores, votes, counts, -61.0)
-    return as_record(found, DUSK + timedelta(seconds=start), **_live(start) | {"temperature_c": 11.5} | fields)
+    return _record(found) | {"temperature_c": 11.5} | fields
 
 
 def deployment():

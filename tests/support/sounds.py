@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import signal
 
-from station.audio.files import read_audio
+from station.audio.files.reader import read_audio
 from station.detect.detector import Detector
-from station.detect.records import Call, Clip
+from station.protocol.records import Call, Clip
 
 RECORDINGS = {
     "Alytes obstetricans": "XC949882.mp3",

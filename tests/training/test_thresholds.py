@@ -2,8 +2,8 @@ from pathlib import Path
 
 from station.audio.resample import resample
 from station.detect.model import Model
-from station.training.dataset import Recording
-from station.training.sources import Source
+from station.training.data.dataset import Recording
+from station.training.data.sources import Source
 from station.training.thresholds import HIGHEST, LOWEST, calibrate, held_out_groups
 from tests.support.sounds import recording
 

@@ -10,13 +10,13 @@ from station.detect.model import Model
 from station.detect.scorer import Scorer
 from station.errors import StationError
 from station.features.extractor import FeatureSettings, extract
-from station.training import fit, mlp
-from station.training.dataset import Recording, Span, load_dataset
-from station.training.export import describe, sklearn_frame_model, stack_windows
-from station.training.job import Job
-from station.training.networks import DELAY, STEP, Networks, export_networks
-from station.training.scenes import Mixer
-from station.training.sources import load_sources
+from station.training.data.dataset import Recording, Span, load_dataset
+from station.training.data.sources import load_sources
+from station.training.recipes import fit, mlp
+from station.training.recipes.export import describe, sklearn_frame_model, stack_windows
+from station.training.recipes.job import Job
+from station.training.recipes.networks import DELAY, STEP, Networks, export_networks
+from station.training.synthesis.scenes import SceneGenerator
 from station.training.train import Options, train
 from tests.support import station
 from tests.support.sounds import NUISANCES, detect, nuisance
@@ -80,7 +80,7 @@ def test_a_silent_label_is_refused(tmp_path):
 
 
 def test_scenes_are_finite_and_repeat_with_their_seed(sources):
-    first, again, other = Mixer(sources, 1), Mixer(sources, 1), Mixer(sources, 2)
+    first, again, other = SceneGenerator(sources, 1), SceneGenerator(sources, 1), SceneGenerator(sources, 2)
     for number in range(30):
         assert all(np.isfinite(part).all() for part in first.scene(number))
     np.testing.assert_array_equal(first.scene(7).rows, again.scene(7).rows)

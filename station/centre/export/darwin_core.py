@@ -10,10 +10,11 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Any
 
+from station.centre.analysis.season import Night, judge_nights
 from station.centre.export.records import delimited
 from station.centre.export.source import Source
-from station.centre.season import Night, judge_nights
-from station.detect.records import CLIP_SECONDS
+from station.protocol.labels import Label
+from station.protocol.records import CLIP_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def _occurrences(source: Source, exact_positions: bool) -> Iterator[dict[str, An
 
 
 def _occurrence(station: str, label: str, night: Night) -> dict[str, Any]:
-    species, _, call_type = label.partition(":")
+    species, call_type = Label.parse(label)
     confirmed = night.verdict == "confirmed"
     return {
         "occurrenceID": uuid.uuid5(_NAMESPACE, f"{station}/{night.night}/{label}").urn,

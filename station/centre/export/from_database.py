@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from pydantic_core import from_json
 from sqlalchemy import Connection, select
 
-from station.centre.activity import read_hours
-from station.centre.archive import as_setup
+from station.centre.analysis.activity import read_hours
+from station.centre.analysis.season import Hour
+from station.centre.database.queries import label_names, read_reviews, station_names
+from station.centre.database.tables import records, setups
 from station.centre.export.source import Entry, Source
-from station.centre.placing import Place, Setup
-from station.centre.reports import label_names, read_reviews, station_names
-from station.centre.season import Hour
-from station.centre.tables import records, setups
-from station.detect.records import Record, format_time
+from station.centre.ingest.context import Deployment, RecordContext
+from station.centre.ingest.writer import as_setup
 from station.errors import StationError
+from station.protocol.fields import Fields, format_time
 
 
 def database_source(connection: Connection, station: str | None = None) -> Source:
@@ -26,11 +26,11 @@ def database_source(connection: Connection, station: str | None = None) -> Sourc
     def entries() -> Iterator[Entry]:
         query = select(records.c.body, records.c.time, records.c.setup, records.c.counted)
         query = query.order_by(records.c.station, records.c.journal, records.c.seq).execution_options(yield_per=2000)
-        known: dict[int, Setup] = {}
+        known: dict[int, Deployment] = {}
         for body, time, setup, counted in connection.execute(query.filter_by(station=station) if station else query):
             if setup not in known:
                 known[setup] = as_setup(connection.execute(select(setups).filter_by(id=setup)).one())
-            yield Entry(_corrected(from_json(body), time), Place(time, known[setup]), counted)
+            yield Entry(_corrected(from_json(body), time), RecordContext(time, known[setup]), counted)
 
     def hours() -> Iterator[tuple[str, str, list[Hour]]]:
         for name in stations:
@@ -40,7 +40,7 @@ def database_source(connection: Connection, station: str | None = None) -> Sourc
     return Source(label_names(connection, station), read_reviews(connection, stations), entries, hours)
 
 
-def _corrected(record: Record, time: float | None) -> Record:
+def _corrected(record: Fields, time: float | None) -> Fields:
     if time is None or (record.get("clock_set", True) and datetime.fromisoformat(record["time"]).timestamp() == time):
         return record
     true = format_time(datetime.fromtimestamp(time, UTC))

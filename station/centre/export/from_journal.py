@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from station.centre.analysis.season import Hour
 from station.centre.export.source import Entry, Source
-from station.centre.placing import History
-from station.centre.replays import Pass, counted_pass, counts, in_a_pass
-from station.centre.season import Hour
-from station.centre.tally import Tally
-from station.detect.records import Record
+from station.centre.ingest.context import History
+from station.centre.ingest.passes import Pass, counted_pass, counts, in_a_pass
+from station.centre.ingest.tally import Tally
 from station.errors import StationError
-from station.link.reader import read_journal
+from station.link.journal.reader import read_journal
+from station.protocol.fields import Fields
 
 
 def journal_source(state_dir: Path, station: str | None = None) -> Source:
@@ -49,9 +49,9 @@ def journal_source(state_dir: Path, station: str | None = None) -> Source:
     return Source(sorted(labels), {}, entries, hours)
 
 
-def _with_identity(records: Iterator[Record]) -> Iterator[tuple[Record, Record]]:
+def _with_identity(records: Iterator[Fields]) -> Iterator[tuple[Fields, Fields]]:
     """Each record, and the same with a journal and a seq: one that was kept back borrows those of the one before."""
-    identity: Record = {"station": "", "journal": "", "seq": 0}
+    identity: Fields = {"station": "", "journal": "", "seq": 0}
     for record in records:
         if "seq" in record:
             identity = {name: record[name] for name in identity}

@@ -11,11 +11,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from station.centre.analysis.season import Review
 from station.centre.export.source import Source
-from station.centre.placing import Setup, local_time, night_of
-from station.centre.replays import HEARD
-from station.centre.season import Review
-from station.detect.records import Record
+from station.centre.ingest.context import Deployment, local_time
+from station.centre.ingest.passes import HEARD
+from station.protocol.fields import Fields
+from station.protocol.nights import night_of
 from station.spreadsheet import as_text
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ def csv_table(source: Source, every_replay: bool = False) -> Iterator[bytes]:
     fields = [*CSV_FIELDS, "superseded"] if every_replay else CSV_FIELDS
     blanks = [None] * len(source.labels)
 
-    def row(record: Record, setup: Setup) -> list[Any]:
+    def row(record: Fields, setup: Deployment) -> list[Any]:
         record = {"latitude": setup.latitude, "longitude": setup.longitude} | record
         cells = [record.get(field) for field in fields]
         for field in _BY_LABEL:
@@ -70,7 +71,7 @@ def _text(value: str | list) -> str:
     return as_text(value if isinstance(value, str) else ";".join(map(str, value)))
 
 
-def _reviewed(source: Source, every_replay: bool) -> Iterator[tuple[Record, Setup]]:
+def _reviewed(source: Source, every_replay: bool) -> Iterator[tuple[Fields, Deployment]]:
     reviews: dict[tuple[str, date], dict[str, Review]] = defaultdict(dict)
     for (station, label), nights in source.reviews.items():
         for night, verdict in nights.items():
@@ -92,7 +93,7 @@ def _reviewed(source: Source, every_replay: bool) -> Iterator[tuple[Record, Setu
         log.info("Left out %d records of recordings that were replayed again. --every-replay keeps them.", left_out)
 
 
-def _follow(record: Record, label: str, verdict: Review) -> None:
+def _follow(record: Fields, label: str, verdict: Review) -> None:
     """Name the label under `confirmed` or `rejected`, and take a rejected one out of all that would be counted."""
     if record["type"] == "call":
         if record["label"] != label:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from typing import NamedTuple
 
-from station.centre.placing import Place
-from station.centre.season import Hour, Review
-from station.detect.records import Record
+from station.centre.analysis.season import Hour, Review
+from station.centre.ingest.context import RecordContext
+from station.protocol.fields import Fields
 
 
 class Entry(NamedTuple):
     """A record with its time corrected. It is not `counted` if another replay of its recording stands in its place."""
 
-    record: Record
-    place: Place
+    record: Fields
+    place: RecordContext
     counted: bool
 
 

@@ -9,10 +9,11 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, StringConstraints
 from sqlalchemy import Connection
 
-from station.centre import activity, reports
+from station.centre.analysis import activity
+from station.centre.analysis.season import Review
+from station.centre.database import queries
 from station.centre.export.formats import FILES, export
 from station.centre.export.from_database import database_source
-from station.centre.season import Review
 
 router = APIRouter(prefix="/api")
 
@@ -36,24 +37,24 @@ class NewReview(BaseModel):
 
 
 @router.get("/stations")
-def stations(database: Database) -> list[reports.Station]:
+def stations(database: Database) -> list[queries.Station]:
     """Every station: its state, its backlog and what needs a visit."""
-    return reports.list_stations(database)
+    return queries.list_stations(database)
 
 
 @router.get("/stations/{station}")
-def one_station(database: Database, station: Name) -> reports.Station:
+def one_station(database: Database, station: Name) -> queries.Station:
     """One station."""
-    if not (found := reports.list_stations(database, station)):
+    if not (found := queries.list_stations(database, station)):
         raise HTTPException(404, f"No station called {station} has been heard.")
     return found[0]
 
 
 @router.get("/stations/{station}/faults")
-def faults(database: Database, station: Name) -> reports.Faults:
+def faults(database: Database, station: Name) -> queries.Faults:
     """Gaps in a station's records, and its latest messages that were set aside."""
     one_station(database, station)
-    return reports.station_faults(database, station)
+    return queries.station_faults(database, station)
 
 
 @router.get("/stations/{station}/activity")
@@ -71,15 +72,15 @@ def station_activity(
 @router.get("/labels")
 def labels(database: Database, station: Name = "") -> list[str]:
     """The species that are listened for."""
-    return reports.label_names(database, station)
+    return queries.label_names(database, station)
 
 
 @router.get("/calls")
 def calls(
     database: Database, station: Name = "", label: Name = "", limit: Annotated[int, Query(ge=1, le=1000)] = 50
-) -> list[reports.Call]:
+) -> list[queries.Call]:
     """The calls that arrived last."""
-    return reports.recent_calls(database, station, label, limit)
+    return queries.recent_calls(database, station, label, limit)
 
 
 @router.get("/seasons")
@@ -96,7 +97,7 @@ def review(database: Database, review: NewReview) -> NewReview:
     hours = activity.read_hours(database, [review.station], review.label)[review.station]
     if review.verdict and all(hour.night != review.night for hour in hours):
         raise HTTPException(404, f"{review.station} did not listen for {review.label} on the night of {review.night}.")
-    reports.write_review(database, review.station, review.label, review.night, review.verdict)
+    queries.write_review(database, review.station, review.label, review.night, review.verdict)
     return review
 
 

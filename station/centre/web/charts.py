@@ -5,7 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
-from station.centre.season import TEMPERATURE_STEP, Season, TemperatureBand
+from station.centre.analysis.season import TEMPERATURE_STEP, Season, TemperatureBand
 
 # Upper bounds on the share of positive clips for each colour of the map but the darkest.
 LEVELS = (0, 0.05, 0.2, 0.5, 0.8)

@@ -7,7 +7,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 
-from station.centre import activity, reports
+from station.centre.analysis import activity
+from station.centre.database import queries
 from station.centre.web import api, charts
 from station.centre.web.api import Database, Month, Name, Page
 
@@ -37,7 +38,7 @@ def stations(request: Request, database: Database) -> HTMLResponse:
 
 @router.get("/calls")
 def calls(request: Request, database: Database, station: Name = "", label: Name = "") -> HTMLResponse:
-    choices = {"stations": reports.station_names(database), "labels": reports.label_names(database)}
+    choices = {"stations": queries.station_names(database), "labels": queries.label_names(database)}
     return render(request, "calls", calls=api.calls(database, station, label), station=station, label=label, **choices)
 
 
@@ -51,14 +52,14 @@ def one_station(
     first_month: Month = None,
     nights: Literal["notable", "all"] = "notable",
 ) -> HTMLResponse:
-    found, labels = api.one_station(database, station), reports.label_names(database, station)
+    found, labels = api.one_station(database, station), queries.label_names(database, station)
     label = label or activity.liveliest_label(database, [station], labels)
     report = activity.read_activity(database, station, label, year, first_month)
     return render(
         request,
         "station",
         station=found,
-        faults=reports.station_faults(database, station),
+        faults=queries.station_faults(database, station),
         labels=labels,
         label=label,
         nights=nights,
@@ -77,7 +78,7 @@ def season(
     page: Page = 1,
     first_month: Month = None,
 ) -> HTMLResponse:
-    stations, labels = reports.station_names(database), reports.label_names(database)
+    stations, labels = queries.station_names(database), queries.label_names(database)
     label = label or activity.liveliest_label(database, [station] if station else stations, labels)
     report = api.seasons(database, label, station, page, first_month)
     seasons = [season for theirs in report.stations.values() for season in theirs]
@@ -96,7 +97,7 @@ def season(
 
 @router.get("/exports")
 def exports(request: Request, database: Database) -> HTMLResponse:
-    return render(request, "exports", stations=reports.station_names(database))
+    return render(request, "exports", stations=queries.station_names(database))
 
 
 @router.get("/api")

@@ -1,0 +1,1 @@
+"""Recordings: their samples, and what their recorders say of them."""

@@ -1,0 +1,1 @@
+"""Live sound, handed to the detector's thread through a ring buffer."""

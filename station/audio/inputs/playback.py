@@ -1,0 +1,53 @@
+"""Samples from memory, delivered as a microphone would deliver them."""
+
+import itertools
+import threading
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from station.audio.inputs.ring import AudioInput, Ring, monotonic
+
+
+class Playback(AudioInput):
+    """Plays mono `samples` at `speed` times real time, once or, with `repeat`, until closed.
+
+    Record times follow the samples at any speed. A last part shorter than a block is left out.
+    """
+
+    def __init__(
+        self, samples: NDArray[np.float32], rate: int, speed: float = 1.0, block_ms: int = 10, repeat: bool = False
+    ) -> None:
+        super().__init__()
+        self.device = "playback"
+        self.ring = ring = Ring(self, rate, 1, block_ms)
+        whole = len(samples) // ring.block_samples * ring.block_samples
+        blocks = np.ascontiguousarray(samples[:whole], np.float32).reshape(-1, ring.block_samples)
+        self._blocks = itertools.cycle(blocks) if repeat else blocks
+        self._closed = False
+        self._thread = threading.Thread(target=self._play, args=(ring, speed), name="playback", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed = True
+        self._thread.join()
+
+    @property
+    def ended(self) -> bool:
+        return self._closed
+
+    def _play(self, ring: Ring, speed: float) -> None:
+        began = monotonic()
+        for count, block in enumerate(self._blocks, 1):
+            played = count * ring.block_samples / ring.rate
+            time.sleep(max(0, began + played / speed - monotonic()))
+            while ring.full and not self._closed:
+                time.sleep(0.005)
+            if self._closed:
+                break
+            ring.put(block.data.cast("B"), began + played)
+        self._closed = True
+        self.wake()

@@ -1,0 +1,162 @@
+"""The hand-over of sound from an audio callback to the detector's thread."""
+
+import math
+import time
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from station.audio.channels import Mixer
+
+RING_SECONDS = 10
+SILENT_SECONDS = 1.0
+FULL_SCALE = 0.999
+
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def monotonic() -> float:
+    """Seconds since boot. Unlike `time.monotonic`, it goes on while the machine is suspended."""
+    return time.clock_gettime(_CLOCK)
+
+
+class Block(NamedTuple):
+    """The mono samples of one callback."""
+
+    samples: NDArray[np.float32]
+    rate: int
+    arrived: float  # monotonic(), at or after the capture of the last sample
+    handed: float = 0.0  # perf_counter() at the callback, where latency starts
+    first: bool = False  # of a newly opened stream
+    overrun: bool = False  # sound was lost just before it
+    silent: bool = False  # every sample is the same, which no working microphone gives
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
+
+
+@dataclass
+class Clipping:
+    """Running counts of samples, over all channels in use."""
+
+    samples: int = 0
+    at_full_scale: int = 0
+
+
+class Ring:
+    """Ten seconds of preallocated slots for one stream. One thread may put, and one may take."""
+
+    def __init__(
+        self, source: "AudioInput", rate: int, channels: int, block_ms: int, channel: int | None = None
+    ) -> None:
+        self.rate = rate
+        self.block_samples = round(rate * block_ms / 1000)
+        self.callbacks = 0
+        self._source = source
+        self._per_second = math.ceil(1000 / block_ms)
+        slots = np.zeros((RING_SECONDS * self._per_second, self.block_samples, channels), np.float32)
+        self._bytes = [slot.data.cast("B") for slot in slots]
+        self._slots = slots[:, :, channel - 1 : channel] if channel else slots
+        self._mixer = Mixer(channels, rate) if self._slots.shape[2] > 1 else None
+        self._written = self._taken = self._freed = 0
+        self._overrun = False
+
+    @property
+    def full(self) -> bool:
+        return self._written - self._freed >= len(self._bytes)
+
+    def put(self, interleaved: Any, arrived: float, overrun: bool = False) -> None:
+        """Copy in one block's float32 bytes, or drop them if the reader has left no room. Never waits."""
+        handed = time.perf_counter()
+        self.callbacks += 1
+        if self.full:
+            self._overrun = True
+            return
+        self._bytes[self._written % len(self._bytes)][:] = interleaved
+        self._written += 1
+        self._source.arrivals.put((self, arrived, handed, overrun or self._overrun))
+        self._overrun = False
+
+    def take(self, arrived: float, handed: float, overrun: bool) -> Block:
+        frames = self._slots[self._taken % len(self._bytes)]
+        samples = self._mixer.apply(frames) if self._mixer else frames[:, 0].copy()
+        silent = samples.item(0) == samples.item(-1) and samples.min() == samples.max()
+        self._taken += 1
+        return Block(samples, self.rate, arrived, handed, self._taken == 1, overrun, bool(silent))
+
+    def free(self) -> None:
+        """Once a whole second has been taken, measure its channels and give its slots back."""
+        # A block that is waiting goes first, unless the reader has been behind for another second.
+        if self._taken - self._freed < self._per_second * (1 if self._taken == self._written else 2):
+            return
+        start = self._freed % len(self._bytes)
+        frames = self._slots[start : start + self._per_second].reshape(-1, self._slots.shape[2])
+        if self._mixer:
+            self._mixer.observe(frames)
+        clipping = self._source.clipping
+        clipping.samples += frames.size
+        if frames.max() >= FULL_SCALE or frames.min() <= -FULL_SCALE:
+            clipping.at_full_scale += int(np.count_nonzero(np.abs(frames) >= FULL_SCALE))
+        self._freed += self._per_second
+
+
+class AudioInput:
+    """Where the station's sound comes from. A subclass fills a `Ring` for each stream, from a thread of its own."""
+
+    def __init__(self) -> None:
+        self.arrivals: SimpleQueue[tuple[Ring, float, float, bool] | None] = SimpleQueue()
+        self.clipping = Clipping()
+        self.device: str | None = None
+        self.ring: Ring | None = None  # of the open stream
+        self.fault: tuple[str, str] | None = None  # a state, and what is wrong
+        self.wanted = True  # False outside the listening hours
+        self.silent_seconds = 0.0
+        self._last: Ring | None = None
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def ended(self) -> bool:
+        """Whether no more sound can come in this process."""
+        raise NotImplementedError
+
+    @property
+    def condition(self) -> tuple[str, str | None]:
+        """A word for the state, and a sentence if that state needs mending."""
+        if not self.wanted:
+            return "resting", None
+        if fault := self.fault:
+            return fault
+        if self.silent_seconds >= SILENT_SECONDS:
+            return "silent", f'"{self.device}" gives digital silence. Check its cable, and unmute it in alsamixer.'
+        return "listening" if self._last else "starting", None
+
+    def wake(self) -> None:
+        """Make a waiting `read` return. Safe in any thread, and in a signal handler."""
+        self.arrivals.put(None)
+
+    def read(self, timeout: float) -> Block | None:
+        """The next block, or None if none came in time. Only the detector's thread may call this."""
+        if self._last:
+            # Done before waiting, so that it adds nothing to a frame's latency.
+            self._last.free()
+        try:
+            arrival = self.arrivals.get(timeout=timeout)
+        except Empty:
+            return None
+        if arrival is None:
+            return None
+        self._last, arrived, handed, overrun = arrival
+        block = self._last.take(arrived, handed, overrun)
+        self.silent_seconds = self.silent_seconds + block.seconds if block.silent else 0.0
+        if self._last is self.ring:
+            self.fault = None
+        return block

@@ -1,0 +1,1 @@
+"""The centre's tables, their migrations and the queries on them."""

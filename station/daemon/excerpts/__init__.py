@@ -1,0 +1,1 @@
+"""The sound around calls, kept so that a person can check them."""

@@ -1,0 +1,1 @@
+"""When the station listens, and what it makes of the sound."""

@@ -1,0 +1,201 @@
+"""The disk thread: takes records from a bounded queue and commits them to the journal in batches."""
+
+import logging
+import math
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+
+from station.errors import StationError
+from station.link.journal.journal import Journal, loss_record
+from station.link.journal.meter import meter, summary_record
+from station.link.journal.storage import is_damage
+from station.link.settings import LinkSettings
+from station.protocol.fields import Fields
+
+log = logging.getLogger(__name__)
+
+COMMIT_SECONDS = 0.5
+MARKS_SECONDS = 15.0  # Acknowledgements wait this long for a record whose commit they can share.
+SUMMARY_IDLE_SECONDS = 60.0
+STUCK_SECONDS = 10.0
+SET_ASIDE_SECONDS = 60.0  # A dying card must not be filled with one damaged journal after another.
+BATCH = 1000
+
+# When the disk is away for hours, calls give way first: the clips still count them.
+QUEUE_LIMITS = {"call": 15_000, "clip": 20_000}
+QUEUE_LIMIT = 21_000
+
+
+class Writer:
+    """Every method may be called from any thread. `on_commit` is called from the disk thread."""
+
+    def __init__(self, journal: Journal, settings: LinkSettings) -> None:
+        self.on_commit: Callable[[], None] = lambda: None
+        self.error: str | None = None
+        self.dropped = 0  # Not yet in a loss record.
+        self._journal = journal
+        self._settings = settings
+        self._changed = threading.Condition()  # Never held while the disk is used.
+        self._queue: deque[Fields] = deque()
+        self._repair: tuple[str, Callable[[], None]] | None = None
+        self._progress: tuple[str, int, int] = ("", 0, 0)
+        self._progress_due = math.inf
+        self._summary_due = 0.0  # A summary that the last run left open is sent at once.
+        self._attempted = self._committed = self._set_aside = -math.inf
+        self._hurry = self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    def start(self) -> None:
+        """Open the journal if the disk allows. If it does not, records wait in memory until it does."""
+        for _ in range(2):
+            if not self._journal.is_open:
+                self._attempt(self._journal.open)
+        self._committed = time.monotonic()
+        self._thread.start()
+
+    def put(self, record: Fields) -> None:
+        with self._changed:
+            if self._stopping or len(self._queue) >= QUEUE_LIMITS.get(record.get("type", ""), QUEUE_LIMIT):
+                self.dropped += 1
+                return
+            self._queue.append(record)
+            if len(self._queue) in (1, BATCH):
+                self._changed.notify_all()
+
+    def wait_for_room(self) -> None:
+        with self._changed:
+            while len(self._queue) >= 2 * BATCH:
+                if self._stuck():
+                    raise StationError(self.error)
+                self._changed.wait(0.5)
+
+    def note_progress(self, journal: str, acked: int, confirmed: int) -> None:
+        with self._changed:
+            if self._progress != (journal, acked, confirmed):
+                self._progress = (journal, acked, confirmed)
+                if self._progress_due == math.inf:
+                    self._progress_due = time.monotonic() + MARKS_SECONDS
+                    self._changed.notify_all()
+
+    def repair(self, journal: str, action: Callable[[], None]) -> None:
+        """Run an action that replaces the journal of this id, unless it has been replaced already."""
+        with self._changed:
+            self._repair = (journal, action)
+            self._changed.notify_all()
+
+    def flush(self, seconds: float | None) -> None:
+        """Commit what is queued and end the open summary. With None, wait for as long as the disk takes."""
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        with self._changed:
+            self._hurry, self._summary_due = True, 0.0
+            self._changed.notify_all()
+            while (self._queue or self._summary_due == 0.0) and time.monotonic() < deadline and not self._stuck():
+                self._changed.wait(0.1)
+
+    def stop(self, seconds: float) -> bool:
+        """Save the marks and close the journal. False if the disk did not answer in time."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def _stuck(self) -> bool:
+        return self.error is not None and time.monotonic() - self._committed > STUCK_SECONDS
+
+    def _due(self) -> float:
+        if self._stopping:
+            return 0.0
+        if self.error:
+            return self._attempted + COMMIT_SECONDS
+        if self._repair or len(self._queue) >= (1 if self._hurry else BATCH):
+            return 0.0
+        if self._queue or self.dropped:
+            return self._attempted + COMMIT_SECONDS
+        return min(self._progress_due, self._summary_due)
+
+    def _run(self) -> None:
+        stopping = False
+        while not stopping:
+            with self._changed:
+                while (delay := self._due() - time.monotonic()) > 0:
+                    self._changed.wait(min(delay, 3600))
+                stopping = self._stopping
+            try:
+                self._attempt(self._commit)
+            except Exception as error:  # Whatever it was, giving up would lose every later record.
+                self._report(error)
+            with self._changed:
+                self._changed.notify_all()
+            self.on_commit()
+        self._journal.close()
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        self._attempted = time.monotonic()
+        try:
+            action()
+        except (sqlite3.Error, OSError) as error:
+            if is_damage(error) and self._attempted - self._set_aside > SET_ASIDE_SECONDS:
+                self._set_aside = self._attempted
+                with suppress(OSError):
+                    self._journal.set_aside(error)
+            else:
+                self._journal.free_reserve()
+            self._report(error)
+        else:
+            if self.error:
+                log.info("The journal is being written again.")
+            self.error = None
+
+    def _report(self, error: Exception) -> None:
+        message = f"Cannot write the journal {self._journal.path}: {getattr(error, 'strerror', None) or error}."
+        if message != self.error and not is_damage(error):
+            log.error("%s Records wait in memory.", message)
+        self.error = message
+
+    def _commit(self) -> None:
+        journal = self._journal
+        if repair := self._repair:
+            if journal.is_open and journal.marks and journal.marks.journal == repair[0]:
+                repair[1]()
+            with self._changed:
+                if self._repair is repair:
+                    self._repair = None
+        if not journal.is_open:
+            journal.open()
+        marks = journal.marks
+        assert marks is not None
+
+        with self._changed:
+            batch, dropped = list(islice(self._queue, BATCH)), self.dropped
+            progress, summary_due = self._progress, self._summary_due
+            ends_summary = (self._hurry or summary_due <= time.monotonic()) and len(self._queue) <= BATCH
+        entries, tally = meter(batch, marks.summary, self._settings)
+        if tally and ends_summary:
+            entries.append((summary_record(tally), True))
+            tally = None
+        if dropped:
+            entries.append((loss_record("queue", dropped), True))
+        delivered = {}
+        if progress[0] == marks.journal:
+            delivered = {"acked": max(progress[1], marks.acked), "confirmed": progress[2]}
+        if entries or self.error or any(getattr(marks, name) != value for name, value in delivered.items()):
+            journal.append(entries, summary=tally, **delivered)
+
+        with self._changed:
+            self._committed = time.monotonic()
+            for _ in batch:
+                self._queue.popleft()
+            self.dropped -= dropped
+            self._progress_due = math.inf if progress == self._progress else self._committed + MARKS_SECONDS
+            if self._summary_due == summary_due and (ends_summary or (summary_due and tally is not marks.summary)):
+                self._summary_due = self._committed + SUMMARY_IDLE_SECONDS if tally else math.inf

@@ -1,0 +1,1 @@
+"""The comparison of Luque et al. 2018."""

@@ -1,0 +1,1 @@
+"""Labelled recordings, in the forms in which users have them."""

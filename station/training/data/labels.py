@@ -1,0 +1,124 @@
+"""Label files: Raven selection tables and Audacity tracks."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from station.errors import StationError
+from station.training.data.tables import Faults, Numbers, Row, Table, parse_table, read_text
+
+LABEL_HEADERS = ("Species", "Annotation", "Label", "Labels", "Scientific Name", "Common Name", "Class")
+RAVEN_COLUMNS = {
+    "selection": ["Selection"],
+    "view": ["View"],
+    "channel": ["Channel"],
+    "start": ["Begin Time (s)", "Begin Time"],
+    "end": ["End Time (s)", "End Time"],
+    "low": ["Low Freq (Hz)", "Low Freq"],
+    "high": ["High Freq (Hz)", "High Freq"],
+    "file": ["Begin Path", "Begin File"],
+    "end file": ["End Path", "End File"],
+    "offset": ["File Offset (s)", "File Offset"],
+}
+TIME = r'"?-?[\d.,]+(e[+-]?\d+)?"?'
+AUDACITY_ROW = re.compile(rf"(\A\s*{TIME} +|^ *{TIME} *[\t;] *){TIME}([\s;]|$)", re.IGNORECASE | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A stretch of sound as a label file gives it. `label` is as written, and may be empty.
+
+    `file` is the recording where the label file names one, and `end_file` the next, if the mark runs into it.
+    """
+
+    where: str
+    label: str
+    start: float
+    end: float
+    low_hz: float | None = None
+    high_hz: float | None = None
+    file: str = ""
+    end_file: str = ""
+
+
+def read_marks(
+    path: Path, faults: Faults, label_column: str | None = None, channel: int | None = None
+) -> list[Mark] | None:
+    """None if the file is neither Raven's nor Audacity's. Rows that cannot be read are left out, and go to `faults`."""
+    text = read_text(path)
+    labels = {f"label {header}": [header] for header in ([label_column] if label_column else LABEL_HEADERS)}
+    if table := parse_table(path, text, RAVEN_COLUMNS | labels, ("start", "end"), faults):
+        return _raven(path, table, [column for column in labels if column in table.columns], channel, faults)
+    if path.suffix.lower() != ".csv" and (not text.strip() or AUDACITY_ROW.search(text, 0, 2000)):
+        return _audacity(path, text, faults)
+    return None
+
+
+def timed_mark(row: Row, numbers: Numbers, label: str) -> Mark:
+    """From the cells start and end, and low and high if they are there. Audacity writes -1 for an open edge."""
+    start, end = numbers.read(row, "start"), numbers.read(row, "end")
+    if start < 0 or end < start:
+        raise StationError(f"{row}: a label cannot run from {start:g} s to {end:g} s.")
+    low, high = (numbers.read(row, edge) if row.cells.get(edge) else -1 for edge in ("low", "high"))
+    return Mark(str(row), label, start, end, low if low >= 0 else None, high if high > 0 else None)
+
+
+def _raven(path: Path, table: Table, label_columns: list[str], channel: int | None, faults: Faults) -> list[Mark]:
+    rows = table.rows
+    if rows and not label_columns:
+        raise StationError(f"{path}: which column holds the labels? Give --label-column. It has: {_listed(table)}.")
+    filled = [column for column in label_columns if any(row.cells[column] for row in rows)]
+    files = {row.cells.get("file", "") for row in rows} - {""}
+    if len(files) > 1 and "offset" not in table.columns:
+        raise StationError(f"{path}: it covers several recordings, so it needs Raven's measurement File Offset (s).")
+    if any(row.cells.get("channel") == str(channel) for row in rows):
+        rows = [row for row in rows if row.cells["channel"] == str(channel)]
+
+    numbers = Numbers(rows, ("start", "end", "low", "high", "offset"))
+    selections: dict[tuple[str, str, float, float], list[Mark]] = {}
+    # A selection has a row for each view and channel. The waveform's goes last, as it knows no frequencies.
+    for row in sorted(rows, key=lambda row: row.cells.get("view", "").lower().startswith("waveform")):
+        with faults.caught():
+            mark = timed_mark(row, numbers, row.text(filled[0]) if filled else "")
+            file, end_file = row.cells.get("file", ""), row.cells.get("end file", "")
+            if files and not file:
+                raise StationError(f"{row}: it names no recording.")
+            mark = replace(mark, file=file, end_file="" if _name(end_file) == _name(file) else end_file)
+            if file and "offset" in table.columns:
+                offset = numbers.read(row, "offset")
+                mark = replace(mark, start=offset, end=round(offset + mark.end - mark.start, 9))
+            selections.setdefault((row.cells.get("selection", ""), file, mark.start, mark.end), []).append(mark)
+    marks = []
+    for views in selections.values():
+        labels = dict.fromkeys(view.label for view in views if view.label) or {"": None}
+        marks += [replace(views[0], label=label) for label in labels]
+    return marks
+
+
+def _audacity(path: Path, text: str, faults: Faults) -> list[Mark]:
+    """A line that starts with a backslash gives the frequencies of the label above it."""
+    entries: list[tuple[int, dict[str, str]]] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        delimiter = "\t" if "\t" in line else ";" if re.match(r"\S*;", line) else None
+        cells = [cell.strip().strip('"') for cell in line.rstrip("\t; ").split(delimiter, 2)]
+        if cells[:1] == ["\\"] and entries:
+            entries[-1][1].update(zip(("low", "high"), cells[1:], strict=False))
+        elif any(cells):
+            entries.append((number, dict(zip(("start", "end", "label"), cells, strict=False))))
+    rows = [Row(path, number, cells) for number, cells in entries]
+    numbers = Numbers(rows, ("start", "end", "low", "high"))
+    marks = []
+    for row in rows:
+        with faults.caught():
+            if "\t" in row.text("label"):
+                raise StationError(f"{row}: more cells than Audacity's start, end and label.")
+            marks.append(timed_mark(row, numbers, row.text("label")))
+    return marks
+
+
+def _name(path: str) -> str:
+    return re.split(r"[\\/]", path)[-1]
+
+
+def _listed(table: Table) -> str:
+    return ", ".join(filter(None, table.header))

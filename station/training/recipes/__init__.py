@@ -1,0 +1,1 @@
+"""The ways in which `station train` can make a model."""

@@ -1,0 +1,1 @@
+"""The frame-based methods of Luque et al. 2018."""
