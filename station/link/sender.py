@@ -18,6 +18,7 @@ from station.link.journal.storage import JournalPosition, journal_path
 from station.link.journal.writer import Writer
 from station.link.settings import LinkSettings
 from station.protocol.fields import Fields
+from station.protocol.records import Record, as_fields
 
 log = logging.getLogger(__name__)
 
@@ -78,15 +79,15 @@ class Link:
             self._publisher.start()
             self._mention_other_backlogs()
 
-    def send(self, record: Fields, block: bool = False) -> None:
-        """Queue a record, which must not change afterwards. Any thread may call this.
+    def send(self, record: Record | Fields, block: bool = False) -> None:
+        """Queue a record. Any thread may call this.
 
         By default it returns at once, and a record for which a stalled disk leaves no room is counted as lost.
         With `block` it waits for room, and raises StationError if the journal cannot be written.
         """
         if block:
             self._writer.wait_for_room()
-        self._writer.put(record)
+        self._writer.put(as_fields(record) if isinstance(record, Record) else record)
 
     def give_way(self, wanted: bool) -> None:
         """Ask the network thread to pause, or let it go on. Never blocks.
