@@ -1,23 +1,20 @@
-"""How the Numba kernels are compiled and cached."""
+"""How the Numba kernels are compiled."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 
+from station.kernels.cache import KernelCache
+
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _CALLED_BY_KERNELS_ONLY: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_KERNELS: list[Any] = []
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that releases the GIL. Without Numba's runtime, one that allocates does not compile."""
-    compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    # Numba imports its whole library of functions before it reads a cache, which takes 36 MB and 0.15 s.
-    # Code without its runtime needs none of that, and compiling imports it anyway.
-    compiled._cache.load_overload = compiled._cache._load_overload
-    _KERNELS.append(compiled)
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = KernelCache(function.__module__, function.__qualname__)
     return compiled
 
 
@@ -42,7 +39,4 @@ def helper(function: Callable[..., Any]) -> Any:
 
 
 def clear_cache() -> None:
-    """Delete the compiled kernels, so that their next use compiles them again."""
-    for folder in {compiled.stats.cache_path for compiled in _KERNELS}:
-        for path in Path(folder).glob("*.nb[ic]"):
-            path.unlink(missing_ok=True)
+    """Nothing calls for this any more: a damaged file in the cache is passed over."""
