@@ -21,7 +21,7 @@ from benchmarks.live import CHORUS_SECONDS, chorus
 from station.audio.inputs.ring import AudioInput, Ring, monotonic
 from station.daemon.config import load_config
 from station.daemon.health.monitor import memory_mb
-from station.daemon.service import run
+from station.daemon.service import Station
 from station.link.journal.reader import read_journal
 from tests.support.mosquitto import Mosquitto
 
@@ -29,8 +29,8 @@ RATE = 16000
 DAY = 86400
 UNPLUGGED_SECONDS = 600
 STRETCH = 1 + 80e-6
-MOST_ERROR_SECONDS = 0.03
-MOST_GROWTH_MB = 5
+MAX_ERROR_SECONDS = 0.03
+MAX_GROWTH_MB = 5
 
 
 class Card(AudioInput):
@@ -43,9 +43,9 @@ class Card(AudioInput):
 
     def start(self):
         self.began, self.began_utc = monotonic(), time()
-        self._deliveries = self._deliver()
+        self._deliveries = self._seconds_of_sound()
 
-    def _deliver(self):
+    def _seconds_of_sound(self):
         jitter = np.random.default_rng(0).exponential(0.003, DAY)
         for day in range(self._days):
             self.ring = Ring(self, RATE, 1, 1000)
@@ -101,15 +101,16 @@ def main(data, days):
     card = Card(chorus(data, RATE), days)
     with tempfile.TemporaryDirectory() as folder, Mosquitto(Path(folder)) as broker:
         link = {"broker": broker.url, "state_dir": folder}
-        health = run(load_config(None, {"link": link, "clock": {"trusted": True}}, environment=False), card)
+        config = load_config(None, {"link": link, "clock": {"trusted": True}}, environment=False)
+        health = Station(config, card).run()
         errors, counts = time_errors(read_journal(Path(folder)), card.began_utc)
     print("day    heap_mb  worst_time_error_ms")
     for day, memory in enumerate(card.memory_mb):
         print(f"{day + 1:3}  {memory:9.1f}  {1000 * errors[day]:19.1f}")
     print(f"{health['frames']:,} frames, {health['dropped_frames']} dropped; records: {dict(counts)}")
     complete = counts["clip"] == days * (DAY - UNPLUGGED_SECONDS) // 10 and not counts["loss"]
-    flat = card.memory_mb[-1] - card.memory_mb[0] <= MOST_GROWTH_MB
-    sys.exit(not (complete and flat and max(errors.values()) <= MOST_ERROR_SECONDS))
+    flat = card.memory_mb[-1] - card.memory_mb[0] <= MAX_GROWTH_MB
+    sys.exit(not (complete and flat and max(errors.values()) <= MAX_ERROR_SECONDS))
 
 
 if __name__ == "__main__":

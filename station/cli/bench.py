@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
+from station.cli.run import model_option
+
 BLOCKS_MS = (10, 500)
 
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--seconds", type=click.FloatRange(1, 3600), default=10, show_default=True, help="For each block size.")
-@click.option(
-    "--model", type=Path, metavar="DIR", help="A model bundle.  [default: the one that comes with the station]"
-)
+@model_option
 def command(as_json: bool, seconds: float, model: Path | None) -> None:
     """Measure latency, CPU share and headroom on this machine. It needs no microphone."""
     from station.daemon.bench import measure

@@ -11,20 +11,21 @@ config_option = click.option(
     "--config", "path", type=Path, metavar="FILE", envvar="ANURAN_CONFIG", help="The station's settings, in TOML."
 )
 device_option = click.option("--device", metavar="NAME", help="The microphone: any part of its name.")
+model_option = click.option("--model", type=Path, metavar="DIR", help="A model bundle.  [default: the station's own]")
 
 
 @click.command()
 @config_option
 @device_option
 @click.option("--block-ms", type=int, metavar="N", help="Wake every N ms; 500 saves power.  [default: 10]")
-@click.option("--model", metavar="DIR", help="A model bundle.  [default: the one that comes with the station]")
+@model_option
 @click.option("--duration", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop after this long.")
 @link_options
 def command(
     path: Path | None,
     device: str | None,
     block_ms: int | None,
-    model: str | None,
+    model: Path | None,
     duration: float | None,
     link: dict[str, Any],
 ) -> None:
@@ -35,12 +36,8 @@ def command(
     gc.disable()  # Importing makes no garbage worth the search.
     from station.daemon.config import load_config
 
-    options: dict[str, Any] = {
-        "audio": {"device": device, "block_ms": block_ms},
-        "detect": {"model_dir": model},
-        "link": link,
-    }
-    config = load_config(path, options)
+    audio = {"device": device, "block_ms": block_ms}
+    config = load_config(path, {"audio": audio, "detect": {"model_dir": model}, "link": link})
 
     from station.daemon.process import serve
 

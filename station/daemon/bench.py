@@ -23,11 +23,8 @@ def measure(
 ) -> dict[str, Any]:
     """Play `samples` in real time through the ring buffer, the detector and a temporary journal."""
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
-        config = load_config(
-            None,
-            {"link": {"state_dir": folder}, "detect": {"model_dir": model}, "clock": {"trusted": True}},
-            environment=False,
-        )
+        tables: Any = {"link": {"state_dir": folder}, "detect": {"model_dir": model}, "clock": {"trusted": True}}
+        config = load_config(None, tables, environment=False)
         station = Station(config, Playback(samples, rate, block_ms=block_ms, repeat=True), quiet=True)
         tune_interpreter()
         stop = threading.Event()

@@ -5,9 +5,11 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from station.audio.inputs.ring import monotonic
-from station.link.clock import boot_id
+from station.protocol.fields import format_time
+from station.protocol.records import ClockRecord
 
 TIMESYNCD_MARK = Path("/run/systemd/timesync/synchronized")
 CLOCK_CHIPS = Path("/sys/class/rtc")
@@ -15,6 +17,10 @@ STEP_SECONDS = 0.05
 UNSYNCHRONISED_ERROR_US = 16_000_000
 # A chip that has lost its battery starts again in 1970 or 2000.
 EARLIEST_PLAUSIBLE = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
 
 
 def kernel_is_synchronised() -> bool:
@@ -73,6 +79,14 @@ class Clock:
 
     def utc(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment + self.offset, UTC)
+
+    def stamp(self, moment: float) -> dict[str, Any]:
+        """The fields that date a record made at this monotonic time."""
+        time = format_time(self.utc(moment))
+        return {"time": time, "boot": self.boot, "mono": round(moment, 3), "clock_set": self.is_set}
+
+    def record(self, step: float = 0.0) -> ClockRecord:
+        return ClockRecord(offset=round(self.offset, 3), step=round(step, 3), **self.stamp(monotonic()))
 
     @staticmethod
     def _measure() -> float:

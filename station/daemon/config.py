@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, available_timezones
@@ -14,10 +14,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from station.audio.inputs.microphone import stable_name
 from station.daemon.clock import TIMESYNCD_MARK
-from station.daemon.listening.schedule import Hours, Schedule, parse_hours, solar_zone
+from station.daemon.listening.schedule import Hours, Schedule, parse_hours
 from station.errors import StationError
 from station.link.settings import LinkSettings, UserPath
 from station.protocol.health import MIN_FREE_MB
+from station.protocol.nights import zone_of
 
 Setting = tuple[str, str, Any, str]  # table, key, value, and where it was given
 
@@ -80,9 +81,7 @@ class Site(Table):
 
     @property
     def zone(self) -> tzinfo:
-        if self.timezone:
-            return ZoneInfo(self.timezone)
-        return UTC if self.longitude is None else solar_zone(self.longitude)
+        return zone_of(self.timezone, self.longitude)
 
     @property
     def schedule(self) -> Schedule:

@@ -5,10 +5,6 @@ import socket
 from contextlib import suppress
 
 
-def supervised() -> bool:
-    return bool(os.environ.get("NOTIFY_SOCKET"))
-
-
 def notify(message: str) -> None:
     """Send READY=1, WATCHDOG=1 or the like, if systemd asked for them. Never waits."""
     if address := os.environ.get("NOTIFY_SOCKET"):

@@ -12,7 +12,6 @@ from typing import NoReturn
 
 from station.audio.inputs.microphone import Microphone
 from station.daemon.config import Config
-from station.daemon.notify import supervised
 from station.daemon.service import Station
 from station.errors import StationError
 
@@ -82,7 +81,7 @@ def serve(config: Config, duration: float = math.inf) -> None:
 
 def _restart(duration: float) -> NoReturn:
     log.warning("PortAudio needs a new process, so the station starts again.")
-    if supervised():
+    if os.environ.get("NOTIFY_SOCKET"):
         os._exit(os.EX_TEMPFAIL)
     os.dup2(sys.stderr.fileno(), 2)
     remainder = [] if math.isinf(duration) else ["--duration", str(duration)]

@@ -1,7 +1,10 @@
 """The station at work: sound in, records and health out."""
 
+import json
 import logging
 import math
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -10,29 +13,36 @@ from contextlib import ExitStack
 from station.audio.inputs.ring import AudioInput, Block, monotonic
 from station.daemon.clock import Clock
 from station.daemon.config import Config
-from station.daemon.excerpts.cutter import Excerpt, Excerpts
+from station.daemon.excerpts.cutter import Cut, ExcerptCutter
 from station.daemon.excerpts.saved import SavedAudio
-from station.daemon.health.monitor import Health
+from station.daemon.health.monitor import HealthMonitor
 from station.daemon.listening.listener import Listener
 from station.daemon.notify import notify
-from station.daemon.printer import Printer
+from station.daemon.worker import Worker
 from station.detect.detector import choose_labels, warm_up
 from station.detect.model import Model
-from station.link.clock import clock_record
 from station.link.sender import Link
-from station.protocol.fields import Fields, format_time
-from station.protocol.records import Clip, Detection, as_fields, as_record
+from station.protocol.fields import Fields
+from station.protocol.health import HEALTH_SECONDS
+from station.protocol.records import Clip, DeploymentRecord, Detection, Record, as_fields, as_record
 
 log = logging.getLogger(__name__)
 
-HEALTH_SECONDS = 60
 POLL_SECONDS = 30
+TIDY_SECONDS = 60
 CLOCK_SECONDS = 5
+MAX_UNPRINTED_RECORDS = 50_000
+
+
+def print_record(record: Record) -> None:
+    # Not through sys.stdout, whose lock a stuck write would still hold when Python exits.
+    line = json.dumps(as_fields(record)).encode() + b"\n"
+    while line:
+        line = line[os.write(sys.stdout.fileno(), line) :]
 
 
 def run(config: Config, source: AudioInput, stop: threading.Event | None = None, duration: float = math.inf) -> Fields:
-    """Listen until `stop` is set, `duration` has passed or the source has ended. Returns the last health."""
-    return Station(config, source).run(stop or threading.Event(), duration)
+    return Station(config, source).run(stop, duration)
 
 
 class Station:
@@ -48,22 +58,23 @@ class Station:
         self._clock = Clock(config.clock.mark_file, config.clock.trusted, memory)
         self._schedule = config.site.schedule
         saves = config.state_dir and config.saved.per_night and config.saved.quota_mb
-        excerpts = Excerpts(self._keep) if saves else None
+        excerpts = ExcerptCutter(self._keep) if saves else None
         self._listener = Listener(
             model, self._found, config.site.species, excerpts, lambda: not source.arrivals.empty()
         )
-        self._health = Health(config, source, self._listener, self._clock)
+        self._health = HealthMonitor(config, source, self._listener, self._clock)
         self._link: Link | None = None
-        self._printer: Printer | None = None
+        self._printer: Worker | None = None
         self._saved: SavedAudio | None = None
         self._ending = threading.Event()
         self._frames_at_tick = 0
-        self._told: tuple[str, list[str]] = "starting", []
+        self._reported: tuple[str, list[str]] = "starting", []
         self._minute_ends = time.monotonic() + HEALTH_SECONDS
 
-    def run(self, stop: threading.Event, duration: float = math.inf) -> Fields:
+    def run(self, stop: threading.Event | None = None, duration: float = math.inf) -> Fields:
+        """Listen until `stop` is set, `duration` has passed or the source has ended. Returns the last health."""
         with ExitStack() as stack:
-            self._open_outlets(stack)
+            self._open_outputs(stack)
             self._announce()
             self._tick()
             self._source.start()
@@ -72,36 +83,39 @@ class Station:
             self._every(CLOCK_SECONDS, self._clock.look_for_setter)
             self._every(1, self._report)
             notify("READY=1")
-            self._listen(stop, time.monotonic() + duration)
+            self._listen(stop or threading.Event(), time.monotonic() + duration)
         if self._printer and self._printer.error:
             raise self._printer.error
         return self._health.fields() | {"problems": self._problems()}
 
-    def _open_outlets(self, stack: ExitStack) -> None:
+    def _open_outputs(self, stack: ExitStack) -> None:
         config = self._config
         if config.state_dir:
             self._link = link = Link(config.link, live=True)
             stack.callback(lambda: log.info("%s", link.close()) if config.link.broker else link.close())
             self._saved = SavedAudio(config.state_dir / "audio", config.saved, config.site.zone)
             stack.callback(self._saved.close)
+            self._every(TIDY_SECONDS, self._saved.free_space)
         if not config.link.broker and not self._quiet:
-            self._printer = Printer()
+            self._printer = Worker("printer", MAX_UNPRINTED_RECORDS)
             stack.callback(self._printer.close)
 
     def _announce(self) -> None:
-        clock, site, now = self._clock, self._config.site, monotonic()
-        self._send(clock_record(clock.boot, now, clock.offset, clock.is_set))
+        site, model = self._config.site, self._model
+        false_rates = getattr(model, "false_rates", None) or {}
+        self._send(self._clock.record())
         self._send(
-            {
-                "type": "deployment",
-                "time": format_time(clock.utc(now)),
-                "latitude": site.latitude,
-                "longitude": site.longitude,
-                "timezone": site.timezone,
-                "labels": self._labels,
-                "false_clip_rate": self._model.false_clip_rate,
-                **self._stamp(now),
-            }
+            DeploymentRecord(
+                latitude=site.latitude,
+                longitude=site.longitude,
+                timezone=site.timezone,
+                labels=tuple(self._labels),
+                false_clip_rate=model.false_clip_rate,
+                false_rates={label: rate for label, rate in false_rates.items() if label in self._labels} or None,
+                thresholds={label: model.thresholds[label] for label in self._labels},
+                model=model.id,
+                **self._clock.stamp(monotonic()),
+            )
         )
 
     def _listen(self, stop: threading.Event, until: float) -> None:
@@ -145,40 +159,35 @@ class Station:
         self._report(last=True)
 
     def _follow_clock(self) -> None:
-        clock, before = self._clock, self._clock.offset
-        if clock.update():
-            self._send(clock_record(clock.boot, monotonic(), clock.offset, clock.is_set, clock.offset - before))
-
-    def _stamp(self, moment: float) -> Fields:
-        clock = self._clock
-        return {"model": self._model.id, "boot": clock.boot, "mono": round(moment, 3), "clock_set": clock.is_set}
+        before = self._clock.offset
+        if self._clock.update():
+            self._send(self._clock.record(step=self._clock.offset - before))
 
     def _found(self, detection: Detection, moment: float) -> None:
         self._follow_clock()
-        record = as_fields(as_record(detection, time=format_time(self._clock.utc(moment)), **self._stamp(moment)))
+        context = self._clock.stamp(moment)
         if isinstance(detection, Clip):
             self._health.noise_db = detection.noise_db
-            if (temperature := self._health.temperature.value) is not None:
-                record["temperature_c"] = temperature
-        self._send(record)
+            context["temperature_c"] = self._health.temperature.value
+        self._send(as_record(detection, model=self._model.id, **context))
 
-    def _keep(self, excerpt: Excerpt) -> None:
+    def _keep(self, cut: Cut) -> None:
         if self._saved:
-            self._saved.offer(excerpt, self._clock.utc(excerpt.moment), self._clock.is_set)
+            self._saved.offer(cut, self._clock.utc(cut.moment), self._clock.is_set)
 
-    def _send(self, record: Fields) -> None:
+    def _send(self, record: Record) -> None:
         if self._link:
             self._link.send(record)
         if self._printer:
-            self._printer.send(record)
+            self._printer.submit(lambda: print_record(record))
 
-    def _every(self, seconds: float, chore: Callable[[], None]) -> None:
+    def _every(self, seconds: float, task: Callable[[], None]) -> None:
         def repeat() -> None:
-            chore()
+            task()
             while not self._ending.wait(seconds):
-                chore()
+                task()
 
-        threading.Thread(target=repeat, name=chore.__name__, daemon=True).start()
+        threading.Thread(target=repeat, name=task.__name__, daemon=True).start()
 
     def _problems(self) -> list[str]:
         problems = self._health.problems()
@@ -197,14 +206,14 @@ class Station:
             self._minute_ends = time.monotonic() + HEALTH_SECONDS
             self._health.end_minute()
         state, problems = self._source.condition[0], self._problems()
-        (told_state, told_problems), self._told = self._told, (state, problems)
-        changed = (state, problems) != (told_state, told_problems)
+        (reported_state, reported_problems), self._reported = self._reported, (state, problems)
+        changed = (state, problems) != (reported_state, reported_problems)
         if self._link and (due or changed or last):
             self._link.publish_health(self._health.fields() | {"problems": problems})
         if changed:
             notify(f"STATUS={state}. {' '.join(problems)}".strip())
-            if state != told_state and state in ("listening", "resting"):
+            if state != reported_state and state in ("listening", "resting"):
                 log.info(f'Listening to "{self._source.device}".' if state == "listening" else "Outside the hours.")
             for problem in problems:
-                if problem not in told_problems:
+                if problem not in reported_problems:
                     log.warning("%s", problem)

@@ -91,7 +91,7 @@ def test_the_example_is_valid_as_it_is_and_with_every_line_in_use(load):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "configuration.md").read_text()
+    page = (ROOT / "docs" / "reference" / "configuration.md").read_text()
     assert [key for keys in KEYS.values() for key in keys if f"`{key}`" not in page] == []
 
 

@@ -16,7 +16,7 @@ from station.audio.inputs.ring import AudioInput, Ring
 from station.audio.resample import resample
 from station.daemon import clock, service
 from station.daemon.config import load_config
-from station.daemon.service import Station, run
+from station.daemon.service import Station
 from station.link.clock import Corrections
 from station.link.journal.reader import read_journal
 
@@ -50,7 +50,7 @@ class World(AudioInput):
     def run(self, *script, block_ms=500, **tables):
         """The records that the station prints. Its last health is left in `health`."""
         self._steps, self._ended = self._follow(script, block_ms), False
-        self.health = run(load_config(None, {"clock": {"trusted": True}} | tables), self)
+        self.health = Station(load_config(None, {"clock": {"trusted": True}} | tables), self).run()
         return [json.loads(line) for line in self._capfd.readouterr().out.splitlines()]
 
     def _follow(self, script, block_ms):
@@ -116,7 +116,9 @@ def test_long_blocks_give_the_same_records_as_short_ones(world, toads):
     world.now = 1000.0
     long = world.run(toads, block_ms=500)
     assert [elapsed(record) for record in short] == [elapsed(record) for record in long]
-    assert [record | {"time": None} for record in short] == [record | {"time": None} for record in long]
+    assert [record | {"time": None, "id": None} for record in short] == [
+        record | {"time": None, "id": None} for record in long
+    ]
 
 
 def test_lost_sound_is_counted_and_is_in_no_clip(world, toads):

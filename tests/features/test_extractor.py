@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import librosa
 import numpy as np
 import parselmouth
@@ -6,12 +8,13 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import linalg, signal
+from scipy import signal
 
 from station.audio.files.reader import read_audio
 from station.audio.resample import resample
 from station.features import columns
 from station.features.extractor import COLUMN_NAMES, Extractor, FeatureSettings, _extract, extract
+from tests.features import reference
 from tests.support import station
 
 RATE = 16_000
@@ -149,16 +152,19 @@ def test_spectral_shape_matches_librosa_on_real_toads(toads):
     np.testing.assert_allclose(rows[:, 2:5].T, np.concatenate(expected), atol=2e-4)
 
 
-def test_the_first_formant_matches_numpy_roots_on_real_toads(toads):
-    agreed = []
-    for row, window in zip(extract(toads, SETTINGS), windows(toads) * np.hamming(480), strict=True):
-        lags = np.correlate(window, window, "full")[479:492]
-        lags[0] *= 1 + 1e-6
-        roots = np.roots([1, *-linalg.solve_toeplitz(lags[:-1], lags[1:])])
-        hertz, widths = np.angle(roots) * RATE / (2 * np.pi), -np.log(abs(roots)) * RATE / np.pi
-        kept = hertz[(hertz > 90) & (hertz < 7990) & (widths <= 400)]
-        agreed.append(abs(row[columns.FORMANT] - min(kept, default=0)) < 1)
-    assert np.mean(agreed) > 0.98  # The rest have merged neighbours.
+def test_the_kernel_agrees_with_the_plain_reference_on_real_toads(toads):
+    rows = extract(toads[:RATE], SETTINGS)
+    np.testing.assert_allclose(rows, reference.extract(toads[:RATE], SETTINGS), rtol=1e-3, atol=0.02)
+
+
+@pytest.mark.parametrize("rate", [16_000, 32_000])
+@pytest.mark.parametrize("extractor", [extract, reference.extract], ids=["kernel", "reference"])
+def test_all_columns_keep_the_values_that_released_models_were_trained_on(extractor, rate):
+    golden = np.load(Path(__file__).parents[1] / f"fixtures/release_0_1/features/{rate}.npz")
+    assert tuple(golden["columns"]) == COLUMN_NAMES
+    rows = extractor(golden["signal"], FeatureSettings.for_rate(rate))
+    # Each column is held to a thousandth of its own range, which leaves room for another processor's rounding.
+    assert (np.abs(rows - golden["rows"]) <= 1e-3 * np.ptp(golden["rows"], axis=0)).all()
 
 
 def test_quarters_show_where_in_the_frame_a_click_falls():

@@ -4,13 +4,12 @@ import ctypes
 import math
 import re
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from station.audio.inputs.ring import AudioInput, Ring, monotonic
+from station.audio.inputs.ring import CLOSE_DEADLINE, AudioInput, Ring, monotonic
 from station.errors import StationError
 
 WATCH_SECONDS = 1.0
@@ -18,13 +17,12 @@ RETRY_SECONDS = 2.0
 STALL_SECONDS = 2.0
 FIRST_BLOCK_SECONDS = 4.0
 REOPEN_SILENT_SECONDS = 6.0
-CLOSE_DEADLINE = 2.0
 OPEN_DEADLINE = 5.0
 FIRST_OPEN_DEADLINE = 30.0  # Probing every sound card from a cold SD card is slow.
-MOST_STARTS = 1000  # PortAudio leaks 12 kB at each, which would be 500 MB a day without a microphone.
+MAX_STARTS = 1000  # PortAudio leaks 12 kB at each, which would be 500 MB a day without a microphone.
 
 USUAL_RATES = (48000, 44100, 32000, 16000)
-MOST_REAL_CHANNELS = 8  # A sound server claims 32 or more, whatever is behind it.
+MAX_REAL_CHANNELS = 8  # A sound server claims 32 or more, whatever is behind it.
 HOST_BUFFER_MS = 500
 
 
@@ -66,31 +64,25 @@ class Microphone(AudioInput):
         self.inputs: list[dict[str, Any]] = []  # as last seen
         self._name, self._block_ms, self._rate, self._channel = name, block_ms, rate, channel
         self._called = self._deadline = math.inf  # of the PortAudio call in progress
-        self._spent = False
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._keep_open, name="microphone", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
+        self._needs_restart = False
 
     def close(self) -> None:
-        self._closing.set()
         if not self.needs_restart:
-            self._thread.join(CLOSE_DEADLINE)
-        if self._thread.is_alive():
-            self._spent = True
+            super().close()
+        self._closing.set()
+        self._needs_restart |= self._thread.is_alive()
 
     @property
     def needs_restart(self) -> bool:
         """Whether PortAudio needs a new process: a call is overdue, or it cannot or should not be started again."""
         # It stays so when the overdue call returns, since the station has begun to stop by then.
         if time.monotonic() > self._deadline:
-            self._spent = True
-        return self._spent
+            self._needs_restart = True
+        return self._needs_restart
 
     @property
     def ended(self) -> bool:
-        return self.needs_restart or not self._thread.is_alive()
+        return self.needs_restart or super().ended
 
     @property
     def condition(self) -> tuple[str, str | None]:
@@ -107,15 +99,15 @@ class Microphone(AudioInput):
         finally:
             self._called = self._deadline = math.inf
 
-    def _keep_open(self) -> None:
+    def _deliver(self) -> None:
         try:
             with self._within(FIRST_OPEN_DEADLINE):
                 sounddevice = portaudio()
         except StationError as error:
             self.fault = "absent", str(error)
             return
-        starts = 0
-        while starts < MOST_STARTS:
+        starts, initialised = 0, True
+        while starts < MAX_STARTS:
             if self._closing.is_set():
                 return
             if not self.wanted:
@@ -125,18 +117,20 @@ class Microphone(AudioInput):
             try:
                 with self._within(FIRST_OPEN_DEADLINE if starts == 1 else OPEN_DEADLINE):
                     if starts > 1:
-                        # PortAudio lists the devices only as it starts.
+                        # PortAudio lists the devices only as it starts. sounddevice has no public way to restart it.
+                        initialised = False
                         sounddevice._terminate()
                         sounddevice._initialize()
+                        initialised = True
                     stream, ring = self._open(sounddevice)
                 self._capture(stream, ring)
             except (StationError, sounddevice.PortAudioError) as error:
-                if not sounddevice._initialized:
+                if not initialised:
                     self.fault = "absent", f"PortAudio cannot start again: {error}"
                     break
                 self.fault = "absent", str(error)
                 self._closing.wait(RETRY_SECONDS)
-        self._spent = True
+        self._needs_restart = True
 
     def _open(self, sounddevice: Any) -> tuple[Any, Ring]:
         self.inputs = devices = [device for device in sounddevice.query_devices() if device["max_input_channels"]]
@@ -150,13 +144,13 @@ class Microphone(AudioInput):
         offered = device["max_input_channels"]
         if (self._channel or 1) > offered:
             raise StationError(f'[audio] channel is {self._channel}, but "{self.device}" has only {offered}.')
-        channels = offered if offered <= MOST_REAL_CHANNELS else max(2, self._channel or 0)
+        channels = offered if offered <= MAX_REAL_CHANNELS else max(2, self._channel or 0)
 
         # PortAudio's four periods would overrun after 30 ms without the interpreter lock, and a longer
         # latency alone would make the periods longer, and so deliver the blocks in bursts.
         periods = max(4, HOST_BUFFER_MS // self._block_ms)
         if sys.platform == "linux":
-            ctypes.CDLL(sounddevice._libname).PaAlsa_SetNumPeriods(periods)
+            ctypes.CDLL("libportaudio.so.2").PaAlsa_SetNumPeriods(periods)
 
         own_rate = round(device["default_samplerate"])
         for rate in dict.fromkeys(filter(None, (self._rate, USUAL_RATES[0], own_rate, *USUAL_RATES))):

@@ -1,7 +1,6 @@
 """Samples from memory, delivered as a microphone would deliver them."""
 
 import itertools
-import threading
 import time
 
 import numpy as np
@@ -25,29 +24,21 @@ class Playback(AudioInput):
         whole = len(samples) // ring.block_samples * ring.block_samples
         blocks = np.ascontiguousarray(samples[:whole], np.float32).reshape(-1, ring.block_samples)
         self._blocks = itertools.cycle(blocks) if repeat else blocks
-        self._closed = False
-        self._thread = threading.Thread(target=self._play, args=(ring, speed), name="playback", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def close(self) -> None:
-        self._closed = True
-        self._thread.join()
+        self._ring, self._speed, self._played = ring, speed, False
 
     @property
     def ended(self) -> bool:
-        return self._closed
+        return self._played
 
-    def _play(self, ring: Ring, speed: float) -> None:
-        began = monotonic()
+    def _deliver(self) -> None:
+        ring, began = self._ring, monotonic()
         for count, block in enumerate(self._blocks, 1):
             played = count * ring.block_samples / ring.rate
-            time.sleep(max(0, began + played / speed - monotonic()))
-            while ring.full and not self._closed:
+            time.sleep(max(0, began + played / self._speed - monotonic()))
+            while ring.full and not self._closing.is_set():
                 time.sleep(0.005)
-            if self._closed:
+            if self._closing.is_set():
                 break
             ring.put(block.data.cast("B"), began + played)
-        self._closed = True
+        self._played = True
         self.wake()

@@ -1,8 +1,8 @@
 """The hand-over of sound from an audio callback to the detector's thread."""
 
 import math
+import threading
 import time
-from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -14,13 +14,12 @@ from station.audio.channels import Mixer
 RING_SECONDS = 10
 SILENT_SECONDS = 1.0
 FULL_SCALE = 0.999
-
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+CLOSE_DEADLINE = 2.0
 
 
 def monotonic() -> float:
     """Seconds since boot. Unlike `time.monotonic`, it goes on while the machine is suspended."""
-    return time.clock_gettime(_CLOCK)
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class Block(NamedTuple):
@@ -37,14 +36,6 @@ class Block(NamedTuple):
     @property
     def seconds(self) -> float:
         return len(self.samples) / self.rate
-
-
-@dataclass
-class Clipping:
-    """Running counts of samples, over all channels in use."""
-
-    samples: int = 0
-    at_full_scale: int = 0
 
 
 class Ring:
@@ -97,36 +88,41 @@ class Ring:
         frames = self._slots[start : start + self._per_second].reshape(-1, self._slots.shape[2])
         if self._mixer:
             self._mixer.observe(frames)
-        clipping = self._source.clipping
-        clipping.samples += frames.size
+        self._source.samples += frames.size
         if frames.max() >= FULL_SCALE or frames.min() <= -FULL_SCALE:
-            clipping.at_full_scale += int(np.count_nonzero(np.abs(frames) >= FULL_SCALE))
+            self._source.clipped_samples += int(np.count_nonzero(np.abs(frames) >= FULL_SCALE))
         self._freed += self._per_second
 
 
 class AudioInput:
-    """Where the station's sound comes from. A subclass fills a `Ring` for each stream, from a thread of its own."""
+    """Where the station's sound comes from. A subclass's `_deliver` fills a `Ring` for each stream."""
 
     def __init__(self) -> None:
         self.arrivals: SimpleQueue[tuple[Ring, float, float, bool] | None] = SimpleQueue()
-        self.clipping = Clipping()
+        self.samples = self.clipped_samples = 0  # so far, over all channels in use
         self.device: str | None = None
         self.ring: Ring | None = None  # of the open stream
         self.fault: tuple[str, str] | None = None  # a state, and what is wrong
         self.wanted = True  # False outside the listening hours
         self.silent_seconds = 0.0
         self._last: Ring | None = None
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._deliver, name="audio input", daemon=True)
 
     def start(self) -> None:
-        raise NotImplementedError
+        self._thread.start()
 
     def close(self) -> None:
+        self._closing.set()
+        self._thread.join(CLOSE_DEADLINE)
+
+    def _deliver(self) -> None:
         raise NotImplementedError
 
     @property
     def ended(self) -> bool:
         """Whether no more sound can come in this process."""
-        raise NotImplementedError
+        return not self._thread.is_alive()
 
     @property
     def condition(self) -> tuple[str, str | None]:

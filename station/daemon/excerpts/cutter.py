@@ -15,7 +15,7 @@ AFTER_SECONDS = 4  # counted from the call's start
 HISTORY_SECONDS = 10  # A call is reported after its end, which in a chorus is seconds after its start.
 
 
-class Excerpt(NamedTuple):
+class Cut(NamedTuple):
     call: Call
     moment: float  # monotonic time of the call's start
     rate: int
@@ -31,10 +31,10 @@ def merit(call: Call) -> tuple[float, float]:
     return round(call.score, 2), round(call.snr_db or 0)
 
 
-class Excerpts:
+class ExcerptCutter:
     """Passes `keep` the best of each run of a species' calls. It copies no samples, so the detector's thread can."""
 
-    def __init__(self, keep: Callable[[Excerpt], None]) -> None:
+    def __init__(self, keep: Callable[[Cut], None]) -> None:
         self._keep = keep
         self._history: deque[NDArray[np.float32]] = deque()
         self._rate = self._samples = 0
@@ -68,4 +68,4 @@ class Excerpts:
             oldest = self._samples - len(self._history) * len(self._history[0])
             start = round(position * self._rate) - oldest
             part = slice(max(0, start - BEFORE_SECONDS * self._rate), max(0, start + AFTER_SECONDS * self._rate))
-            self._keep(Excerpt(call, moment, self._rate, list(self._history), part))
+            self._keep(Cut(call, moment, self._rate, list(self._history), part))

@@ -1,9 +1,7 @@
 """The best calls of each night, as WAV files that a person can check."""
 
-import queue
 import re
 import shutil
-import threading
 import wave
 from collections import defaultdict
 from contextlib import suppress
@@ -12,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
+from station.atomic import atomic_path
 from station.daemon.config import Saved
-from station.daemon.excerpts.cutter import Excerpt, merit
+from station.daemon.excerpts.cutter import Cut, merit
+from station.daemon.worker import Worker
 from station.protocol.fields import format_time
 from station.protocol.nights import night_of
 
-TIDY_SECONDS = 60
-MOST_WAITING = 16
+MAX_QUEUED_CUTS = 16
 
 _NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z_(\d\.\d\d)_(-?\d+)dB(_clock-unset)?\.wav")
 
@@ -33,46 +32,31 @@ class SavedAudio:
     """Writes FOLDER/NIGHT/LABEL/TIME_SCORE_SNR.wav from a thread of its own. A night is named for its evening."""
 
     def __init__(self, folder: Path, settings: Saved, zone: tzinfo) -> None:
-        self.problem: str | None = None
         self._folder, self._settings, self._zone = folder, settings, zone
-        self._waiting: queue.Queue[tuple[Excerpt, datetime, bool] | None] = queue.Queue(MOST_WAITING)
         self._bars: dict[str, tuple[date, tuple[float, float]]] = {}  # For each label, the merit to beat that night.
-        self._thread = threading.Thread(target=self._work, name="saved audio", daemon=True)
-        self._thread.start()
+        self._worker = Worker("saved audio", MAX_QUEUED_CUTS)
+        self.close = self._worker.close
 
-    def offer(self, excerpt: Excerpt, time: datetime, clock_set: bool) -> None:
+    @property
+    def problem(self) -> str | None:
+        return f"Audio cannot be saved in {self._folder}: {error.strerror}." if (error := self._worker.error) else None
+
+    def offer(self, excerpt: Cut, time: datetime, clock_set: bool) -> None:
         """Never waits: while the disk is stalled, excerpts are dropped."""
         # Most calls of a chorus are not among the best, and waking the thread to find that out costs power.
         night, bar = self._bars.get(excerpt.call.label, (None, (0, 0)))
-        if night == self._night(time) and merit(excerpt.call) <= bar:
-            return
-        with suppress(queue.Full):
-            self._waiting.put_nowait((excerpt, time, clock_set))
+        if night != self._night(time) or merit(excerpt.call) > bar:
+            self._worker.submit(lambda: self._save(excerpt, time, clock_set))
 
-    def close(self, patience: float = 3) -> None:
-        with suppress(queue.Full):
-            self._waiting.put(None, timeout=patience)
-            self._thread.join(patience)
-
-    def _work(self) -> None:
-        while True:
-            try:
-                try:
-                    offered = self._waiting.get(timeout=TIDY_SECONDS)
-                except queue.Empty:
-                    if self._short_of_space() > 0:
-                        self._tidy()
-                    continue
-                if offered is None:
-                    return
-                self._save(*offered)
-            except OSError as error:
-                self.problem = f"Audio cannot be saved in {self._folder}: {error.strerror}."
+    def free_space(self) -> None:
+        with suppress(OSError):
+            if self._short_of_space() > 0:
+                self._worker.submit(self._tidy)
 
     def _night(self, time: datetime) -> date:
         return night_of(time.astimezone(self._zone))
 
-    def _save(self, excerpt: Excerpt, time: datetime, clock_set: bool) -> None:
+    def _save(self, excerpt: Cut, time: datetime, clock_set: bool) -> None:
         night = self._night(time)
         folder = self._folder / str(night) / re.sub(r"[^\w -]", "_", excerpt.call.label)
         rivals = _ranked(folder)
@@ -86,16 +70,12 @@ class SavedAudio:
         pcm = samples.clip(-32767, 32767, out=samples).astype(np.int16)
         if not self._tidy(room_for=pcm.nbytes):
             return
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = self._folder / ".partial"
-        with partial.open("wb") as file, wave.open(file, "wb") as sound:
+        name = f"{re.sub('[-:]', '', format_time(time))}_{score:.2f}_{snr_db}dB{'' if clock_set else '_clock-unset'}"
+        with atomic_path(folder / f"{name}.wav") as draft, draft.open("wb") as file, wave.open(file, "wb") as sound:
             sound.setparams((1, 2, excerpt.rate, len(pcm), "NONE", ""))
             sound.writeframes(pcm.data)
-        stamp = re.sub("[-:]", "", format_time(time))
-        partial.replace(folder / f"{stamp}_{score:.2f}_{snr_db}dB{'' if clock_set else '_clock-unset'}.wav")
         for _, path in beaten:
             path.unlink(missing_ok=True)
-        self.problem = None
 
     def _short_of_space(self) -> float:
         return 1e6 * self._settings.keep_free_mb - shutil.disk_usage(self._folder.parent).free

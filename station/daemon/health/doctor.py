@@ -11,12 +11,13 @@ from station.audio.inputs.microphone import Microphone, stable_name
 from station.audio.inputs.ring import Block
 from station.daemon.clock import clock_setter
 from station.daemon.config import Config
-from station.daemon.health.monitor import MAX_CLIPPED_PERCENT, free_mb
+from station.daemon.health.monitor import free_mb
 from station.daemon.health.sensors import read_temperature, read_voltage
 from station.detect.detector import choose_labels, warm_up
 from station.detect.model import Model
 from station.errors import StationError
 from station.link.check import check_broker
+from station.protocol.health import MAX_CLIPPED_PERCENT
 
 LISTEN_SECONDS = 2
 FAINTEST_DB = -85  # The last bit or two of a 16-bit converter.
@@ -54,7 +55,7 @@ def check_level(microphone: Microphone, blocks: list[Block]) -> str:
         raise StationError(microphone.condition[1])
     level = 20 * math.log10(max(1e-9, np.concatenate([block.samples for block in blocks]).std()))
     heard = f'"{microphone.device}" at {blocks[0].rate} Hz, level {level:.0f} dBFS'
-    if 100 * microphone.clipping.at_full_scale > MAX_CLIPPED_PERCENT * microphone.clipping.samples:
+    if 100 * microphone.clipped_samples > MAX_CLIPPED_PERCENT * microphone.samples:
         raise StationError(f"{heard}, is clipping. Lower the capture gain in alsamixer.")
     if level < FAINTEST_DB:
         raise Caution(f"{heard}, is very faint. Raise the capture gain in alsamixer.")

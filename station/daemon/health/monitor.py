@@ -36,7 +36,7 @@ class _Counts(NamedTuple):
     dropped: int
 
 
-class Health:
+class HealthMonitor:
     """Reads the other parts' counters, from any thread but the detector's."""
 
     def __init__(self, config: Config, source: AudioInput, listener: Listener, clock: Clock) -> None:
@@ -102,5 +102,5 @@ class Health:
         return 100 * (now.clipped - self._since.clipped) / max(1, now.samples - self._since.samples)
 
     def _counts(self) -> _Counts:
-        clipping, dropped = self._source.clipping, self._listener.dropped_frames
-        return _Counts(monotonic(), time.process_time(), clipping.samples, clipping.at_full_scale, dropped)
+        source, dropped = self._source, self._listener.dropped_frames
+        return _Counts(monotonic(), time.process_time(), source.samples, source.clipped_samples, dropped)

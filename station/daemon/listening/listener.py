@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from station.audio.inputs.ring import SILENT_SECONDS, Block
-from station.daemon.excerpts.cutter import Excerpts
+from station.daemon.excerpts.cutter import ExcerptCutter
 from station.daemon.listening.timeline import Timeline
 from station.detect.detector import Detector
 from station.detect.model import Model
+from station.features.columns import FRAMES_PER_SECOND
 from station.protocol.records import Call, Detection
 
-FRAMES_PER_SECOND = 100
-MAX_DEFERRED_BLOCKS = 2  # blocks
+MAX_DEFERRED_BLOCKS = 2
 
 
 class Latencies:
@@ -50,7 +50,7 @@ class Listener:
         model: Model,
         found: Callable[[Detection, float], None],
         species: Sequence[str] | None = None,
-        excerpts: Excerpts | None = None,
+        excerpts: ExcerptCutter | None = None,
         is_waiting: Callable[[], bool] = lambda: False,
     ) -> None:
         self.frames = 0

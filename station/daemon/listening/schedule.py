@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 # "sunset to 23:00" is empty on an evening when the sun sets later. It must not run on to the next day's 23:00.
-MOST_OVERTAKEN = timedelta(hours=4)
+MAX_OVERTAKEN = timedelta(hours=4)
 
 _CLOCK = re.compile(r"(\d{1,2})[:.h](\d\d)(?::00)?")
 _SUN = re.compile(r"(sunset|sunrise)(?:([+-])(?:(\d{1,2}):([0-5]\d)|(?=\d)(?:(\d{1,2})h)?(?:(\d{1,3})m(?:in)?)?))?")
@@ -90,7 +90,7 @@ def _spans(schedule: Schedule, today: date) -> list[tuple[datetime, datetime]]:
             if events == {"sunset", "sunrise"}:
                 overtaken = start_edge.offset - end_edge.offset
             else:
-                overtaken = MOST_OVERTAKEN if len(events) == 2 else timedelta()
+                overtaken = MAX_OVERTAKEN if len(events) == 2 else timedelta()
             if later := [end for end in ends if end and end > start - overtaken]:
                 spans.append((start, later[0]))
     return spans

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from station.audio.inputs.ring import Block
 
-MOST_DRIFT = 0.005  # A sound card's crystal is usually within 0.0001 of its rate.
+MAX_DRIFT = 0.005  # A sound card's crystal is usually within 0.0001 of its rate.
 LATE_SECONDS = 0.1
 SETTLE_SECONDS = 1.0
 
@@ -44,7 +44,7 @@ class Timeline:
             self.origin = origin
             yield from self._release()
         elif origin - self.origin < LATE_SECONDS + block.seconds and not self._held[0].overrun:
-            self.origin = min(origin, self.origin + MOST_DRIFT * block.seconds)
+            self.origin = min(origin, self.origin + MAX_DRIFT * block.seconds)
             yield from self._release()
         elif block.arrived - self._held[0].arrived >= SETTLE_SECONDS:
             yield from self._cut()

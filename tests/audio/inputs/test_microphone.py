@@ -53,6 +53,7 @@ def card(monkeypatch):
         card.streams.append(SimpleNamespace(**settings))
         return SimpleNamespace(start=lambda: None, close=lambda: card.close())
 
+    find_library("portaudio") or missing("libportaudio2 is not installed")
     device = {"name": "UltraMic (hw:1,0)", "index": 0, "max_input_channels": 1, "default_samplerate": 384_000.0}
     card = SimpleNamespace(
         streams=[],
@@ -61,8 +62,6 @@ def card(monkeypatch):
         PortAudioError=Refusal,
         query_devices=lambda: [device],
         default=SimpleNamespace(device=[0, 0]),
-        _libname=find_library("portaudio") or missing("libportaudio2 is not installed"),
-        _initialized=1,
         _initialize=lambda: None,
         _terminate=lambda: None,
     )
@@ -120,7 +119,6 @@ def test_a_close_that_hangs_is_given_up_on_even_if_it_returns_later(card, microp
 
 def test_a_portaudio_that_cannot_start_again_asks_for_a_new_process(card, microphone, monkeypatch):
     def fail():
-        card._initialized = 0
         raise Refusal("Unanticipated host error")
 
     card._initialize = fail

@@ -66,7 +66,7 @@ def test_one_channel_can_be_chosen():
 def test_clipping_on_one_channel_is_counted_although_the_mix_hides_it():
     loud = np.clip(4 * tone(3), -1, 1)
     source, _ = through(np.column_stack([loud, tone(3)]))
-    assert source.clipping.at_full_scale / source.clipping.samples == pytest.approx(1 / 3, abs=0.01)
+    assert source.clipped_samples / source.samples == pytest.approx(1 / 3, abs=0.01)
 
 
 @pytest.mark.parametrize("level", [0.0, -0.25])

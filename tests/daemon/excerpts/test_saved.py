@@ -9,8 +9,7 @@ import soundfile
 
 from station.audio.inputs.ring import Block
 from station.daemon.config import Saved
-from station.daemon.excerpts import saved
-from station.daemon.excerpts.cutter import Excerpt, Excerpts
+from station.daemon.excerpts.cutter import Cut, ExcerptCutter
 from station.daemon.excerpts.saved import SavedAudio
 from station.protocol.records import Call
 from tests.support.mosquitto import until
@@ -27,7 +26,7 @@ def save(folder, offers, label="Bufo bufo", **settings):
     """Offer (hours after EVENING, score) pairs, and return the files kept as (night, score)."""
     audio = SavedAudio(folder / "audio", Saved(**settings), ZoneInfo("Europe/Madrid"))
     for hours, score in offers:
-        excerpt = Excerpt(call(score, label=label), 0, 8000, [NOISE], slice(None))
+        excerpt = Cut(call(score, label=label), 0, 8000, [NOISE], slice(None))
         audio.offer(excerpt, EVENING + timedelta(hours=hours), True)
     audio.close(60)
     return sorted((path.parts[-3][-2:], float(path.name.split("_")[1])) for path in folder.glob("audio/*/*/2*.wav"))
@@ -36,7 +35,7 @@ def save(folder, offers, label="Bufo bufo", **settings):
 @pytest.mark.parametrize("block_samples", [10, 500])
 def test_an_excerpt_surrounds_the_best_of_neighbouring_calls(block_samples):
     kept, calls = [], {15.0: 0.7, 16.0: 0.9, 17.0: 0.8, 29.0: 0.6}
-    excerpts = Excerpts(kept.append)
+    excerpts = ExcerptCutter(kept.append)
     for samples in np.arange(30_000, dtype=np.float32).reshape(-1, block_samples):
         if (start := samples[0] / 1000 - 0.5) in calls:
             excerpts.offer(call(calls[start]), start, 0)
@@ -62,8 +61,8 @@ def test_a_filling_disk_loses_its_audio_but_not_a_users_files(tmp_path, monkeypa
     mine = tmp_path / "audio/2027-04-02/Bufo bufo/checked.wav"
     mine.touch()
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=400e6))
-    monkeypatch.setattr(saved, "TIDY_SECONDS", 0.01)
     audio = SavedAudio(tmp_path / "audio", Saved(), UTC)
+    audio.free_space()
     until(lambda: list(tmp_path.rglob("*.wav")) == [mine])
     audio.close()
     assert save(tmp_path, [(48, 1.0)]) == []

@@ -9,6 +9,10 @@ from station.detect.detector import Detector
 from station.detect.model import Model
 
 
+def without_id(detection):
+    return vars(detection) | {"id": None}
+
+
 @pytest.mark.parametrize("waiting", [[False], [True], [True, False], [False, True, True]])
 def test_blocks_that_come_in_bursts_give_the_same_records_and_none_is_put_off_for_long(waiting):
     model, samples, found = Model.load(), pond()[-12 * RATE :], []
@@ -20,6 +24,6 @@ def test_blocks_that_come_in_bursts_give_the_same_records_and_none_is_put_off_fo
     listener.pause()
     detector = Detector(model, RATE)
     expected = detector.feed(samples) + detector.flush()
-    assert len(expected) > 10 and [detection for detection, _ in found] == expected
+    assert len(expected) > 10 and [without_id(detection) for detection, _ in found] == list(map(without_id, expected))
     assert listener.frames == 1200
     assert max(count / 100 - detection.end for detection, count in found) < 1
