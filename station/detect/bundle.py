@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from station.atomic import atomic_path
 from station.errors import StationError
 
 FORMAT_VERSION = 1
@@ -17,13 +18,13 @@ _WAY_OUT = "Copy the bundle again from where it was trained."
 
 
 def write_bundle(folder: Path, description: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
+    """The manifest is written last, so a folder that has one is whole."""
     listed = {name: {"bytes": len(content), "sha256": _sha256(content)} for name, content in files.items()}
     manifest = {"format_version": FORMAT_VERSION, **description, "files": listed}
     text = json.dumps(manifest | {"sha256": _digest(manifest)}, indent=1, ensure_ascii=False)
-    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+    for name, content in {**files, MANIFEST: f"{text}\n".encode()}.items():
+        with atomic_path(folder / name) as draft:
+            draft.write_bytes(content)
 
 
 def read_bundle(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:

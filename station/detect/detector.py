@@ -1,11 +1,11 @@
 """Samples in, calls and clip votes out. It knows no clock, thread, file or socket."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from station.audio.channels import Mixer
 from station.audio.resample import Resampler
@@ -51,16 +51,23 @@ class Detector:
         """How many frames the frame model has labelled."""
         return self._scorer.frames
 
-    def feed(self, samples: NDArray[np.floating]) -> list[Detection]:
-        """The records that these samples complete. Each comes within a second of its end."""
-        found = []
+    def feed(self, samples: ArrayLike) -> list[Detection]:
+        """The records that these samples complete. Each comes within a second of its end.
+
+        Floats reach from -1 to 1. Integers fill their type's range, as int16 does from -32768 to 32767.
+        """
+        found, samples = [], _mono(samples)
         for first in range(0, len(samples), self._batch):
             self.label(samples[first : first + self._batch])
             found += self.settle()
         return found
 
-    def label(self, samples: NDArray[np.floating]) -> NDArray[np.float32]:
+    def label(self, samples: ArrayLike) -> NDArray[np.float32]:
         """The first half of `feed`: the frame model's scores, of shape (frames, all of the model's labels)."""
+        samples = _mono(samples)
+        if samples.dtype.kind in "iu":
+            half = 2.0 ** (8 * samples.itemsize - 1)
+            samples = samples / half - (samples.dtype.kind == "u")
         return self._scorer.label(self._extractor.feed(self._resampler.feed(samples)))
 
     def settle(self) -> list[Detection]:
@@ -86,6 +93,15 @@ class Detector:
         return found
 
 
+def _mono(samples: ArrayLike) -> NDArray[Any]:
+    if (samples := np.asarray(samples)).ndim != 1 or samples.dtype.kind not in "fiu":
+        raise StationError(
+            f"The detector takes one channel, as a flat array of numbers, and was given {samples.dtype} of shape "
+            f"{samples.shape}. Pick a channel, as in samples[:, 0]."
+        )
+    return samples
+
+
 def warm_up(model: Model) -> None:
     """Load or compile every kernel, so that the first real block does not wait. A damaged cache is rebuilt."""
 
@@ -106,13 +122,10 @@ def choose_labels(model: Model, species: Collection[str] | None) -> list[int]:
     """Indices of the model's labels that belong to the given species; of all, where none is given."""
     if not species:
         return list(range(len(model.labels)))
-    indices: dict[str, set[int]] = defaultdict(set)
-    for index, label in enumerate(model.labels):
-        for name in (label, species_of(label)):
-            indices[name.casefold()].add(index)
+    names = [(label.casefold(), species_of(label).casefold()) for label in model.labels]
     chosen = set()
     for name in species:
-        if not (matches := indices[" ".join(name.casefold().split())]):
+        if not (matches := {index for index, own in enumerate(names) if " ".join(name.casefold().split()) in own}):
             raise StationError(f'The model has no species "{name}". It knows: {", ".join(model.labels)}.')
         chosen |= matches
     return sorted(chosen)

@@ -36,6 +36,9 @@ class Model:
     bands_hz: Mapping[str, tuple[float, float]]
     best_frames: int
     false_clip_rate: float | None
+    """The share of background clips that get any label, or None where too few were at hand to tell."""
+    false_rates: Mapping[str, float] | None
+    """That share for each label."""
     training: Mapping[str, Any]
 
     @property
@@ -58,7 +61,7 @@ class Model:
 
     @classmethod
     def from_parts(cls, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> "Model":
-        labels = tuple(manifest["labels"])
+        labels, rate = tuple(manifest["labels"]), manifest["false_clip_rate"]
         return cls(
             id=manifest.get("sha256", "")[:12],
             labels=labels,
@@ -69,7 +72,9 @@ class Model:
             thresholds={label: manifest["thresholds"][label] for label in labels},
             bands_hz={label: tuple(manifest["bands_hz"][label]) for label in labels},
             best_frames=manifest["best_frames"],
-            false_clip_rate=manifest["false_clip_rate"],
+            false_clip_rate=rate,
+            # Format 1 knows only the rate of all labels together, which no one label can exceed.
+            false_rates=manifest.get("false_rates", None if rate is None else dict.fromkeys(labels, rate)),
             training=manifest["training"],
         )
 

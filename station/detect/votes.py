@@ -16,11 +16,6 @@ Floats = NDArray[np.float32]
 CLIP_FRAMES = CLIP_SECONDS * FRAMES_PER_SECOND
 
 
-def clip_scores(scores: Floats, best_frames: int) -> NDArray[np.float64]:
-    """The mean of each label's best frames, from scores of shape (frames, labels). Missing frames count as zero."""
-    return np.sort(scores.T, axis=1)[:, -best_frames:].sum(axis=1, dtype=np.float64) / best_frames
-
-
 class ClipVoter:
     """Gathers one clip's frames and calls at a time, for the given labels, which are indices into the model's."""
 
@@ -40,14 +35,14 @@ class ClipVoter:
         self._scores[filled : filled + len(rows)] = scores
         self._levels[filled : filled + len(rows)] = rows[:, RELEVANT_POWER]
         self.room -= len(rows)
-        for call in calls:
-            self._calls[call.label] += 1
+        self._calls.update(call.label for call in calls)
 
     def close(self) -> Clip:
         """Count the open clip, which must hold a frame, and begin the next."""
         frames = CLIP_FRAMES - self.room
         names = self._model.labels
-        means = clip_scores(self._scores[:frames], self._model.best_frames).tolist()
+        best = self._model.best_frames  # Frames that a short clip lacks count as zero.
+        means = (np.sort(self._scores[:frames].T)[:, -best:].sum(axis=1, dtype=np.float64) / best).tolist()
         votes = np.count_nonzero(self._scores[:frames] >= CALLING_SCORE, axis=0).tolist()
         scores = {names[label]: round(means[label], 4) for label in self._labels}
         start = self._start + self._clips * CLIP_SECONDS

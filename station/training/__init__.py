@@ -1,1 +1,1 @@
-"""Data sets, recipes, evaluation and studies."""
+"""Data sets, recipes and evaluation."""

@@ -1,7 +1,7 @@
 """Thresholds, set on background groups that the model was not trained on."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,12 +22,6 @@ _DECOY_CLIPS = 60
 _FEWEST_CLIPS = 30
 
 
-class Calibration(NamedTuple):
-    thresholds: dict[str, float]
-    false_clip_rate: float | None
-    """The share of background clips that still get a label; None where too few were held out to tell."""
-
-
 def held_out_groups(recordings: Sequence[Recording], seed: int) -> set[str]:
     """Some of the groups that have only background. Those with calls are too few and too precious to spare."""
     groups = sorted({r.group for r in recordings} - {r.group for r in recordings if r.labels})
@@ -36,7 +30,7 @@ def held_out_groups(recordings: Sequence[Recording], seed: int) -> set[str]:
     return {groups[index] for index in rng.permutation(len(groups))[:count]}
 
 
-def calibrate(model: Model, backgrounds: Sequence[Source], seed: int) -> Calibration:
+def calibrate(model: Model, backgrounds: Sequence[Source], seed: int) -> dict[str, Any]:
     """Each label's lowest threshold that the backgrounds, at several speeds, and fresh decoys all but never reach.
 
     The bounds keep a small sample from deciding too much: one odd bird must not make a label deaf.
@@ -52,9 +46,13 @@ def calibrate(model: Model, backgrounds: Sequence[Source], seed: int) -> Calibra
     reached = np.quantile(np.concatenate([*real, decoys]), 1 - _FALSE_CLIPS_A_LABEL, axis=0)
     thresholds = np.clip(reached, LOWEST, HIGHEST).round(2)
     # Laplace's rule: the centre judges nights by this rate, and none false in a small sample does not mean never.
-    false = (real[0] >= thresholds).any(axis=1)
-    rate = round((int(false.sum()) + 1) / (len(false) + 2), 4) if len(false) >= _FEWEST_CLIPS else None
-    return Calibration(dict(zip(model.labels, thresholds.tolist(), strict=True)), rate)
+    false = real[0] >= thresholds
+    *each, together = ((np.append(false.sum(axis=0), false.any(axis=1).sum()) + 1) / (len(false) + 2)).round(4).tolist()
+    return {
+        "thresholds": dict(zip(model.labels, thresholds.tolist(), strict=True)),
+        "false_rates": dict(zip(model.labels, each, strict=True)) if len(false) >= _FEWEST_CLIPS else None,
+        "false_clip_rate": together if len(false) >= _FEWEST_CLIPS else None,
+    }
 
 
 def _clip_scores(model: Model, sounds: Sequence[NDArray[np.float32]]) -> NDArray[np.float64]:

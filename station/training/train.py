@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from station.features.columns import FeatureSettings
 from station.training.card import advice, write_card
 from station.training.data.dataset import Recording
 from station.training.data.sources import Sources, load_sources
-from station.training.recipes.job import Job
-from station.training.recipes.registry import find_recipe
+from station.training.recipes.framewise.recipe import paper_recipe
+from station.training.recipes.job import Job, Recipe
 from station.training.thresholds import calibrate, held_out_groups
 
 MOST_LABELS = 64
+_MODULES = {"networks": "networks.recipe", "mlp": "mlp"}
 _FEW_RECORDINGS = 20
 _BAND_MARGIN = 1.15
 
@@ -56,17 +58,22 @@ def train(recordings: Sequence[Recording], output: Path, options: Options, other
     checkpoint = output / f"checkpoint-{_fingerprint(sources, options)}.pt"
     description, files = recipe(Job(sources, options.seed, options.steps, start, checkpoint))
 
-    description |= calibrate(Model.from_parts(description, files), unseen, options.seed)._asdict()
+    description |= calibrate(Model.from_parts(description, files), unseen, options.seed)
     description["bands_hz"] = _bands_hz(sources)
     description["training"] = _provenance(recordings, held_out, options, start)
     write_bundle(output, description, files)
     model = Model.load(output)
     write_card(output, model, recordings)
-    for leftover in output.glob("checkpoint-????????.p*"):
+    for leftover in output.glob("checkpoint-????????.pt"):
         leftover.unlink()
     for line in advice(recordings):
         log.warning(line)
     return model
+
+
+def find_recipe(name: str) -> Recipe:
+    """The two main recipes are imported only when asked for, so that the others need no PyTorch."""
+    return import_module(f"station.training.recipes.{_MODULES[name]}").fit if name in _MODULES else paper_recipe(name)
 
 
 def _start(recordings: Sequence[Recording], options: Options) -> Path | None:

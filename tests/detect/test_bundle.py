@@ -1,11 +1,18 @@
+import json
 import shutil
+from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
+from station.audio.files.reader import read_audio
 from station.detect.bundle import DEFAULT_FOLDER
+from station.detect.detector import Detector
 from station.detect.model import Model
 from station.errors import StationError
 from tests.support import station
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "release_0_1"
 
 
 def flip_a_bit(content):
@@ -46,3 +53,14 @@ def test_line_ends_and_a_byte_order_mark_from_windows_do_no_harm(bundle):
     manifest = bundle / "model.json"
     manifest.write_bytes(b"\xef\xbb\xbf" + manifest.read_bytes().replace(b"\n", b"\r\n"))
     assert Model.load(bundle).id == Model.load().id
+
+
+@pytest.mark.parametrize("name", ["networks", "mlp"])
+def test_a_released_bundle_gives_the_records_that_it_gave_then(name):
+    samples, rate = read_audio(RELEASED / "replay/recordings/20250502_223000.flac")
+    detector = Detector(Model.load(RELEASED / "bundles" / name), rate)
+    found = json.loads(json.dumps(list(map(asdict, detector.feed(samples) + detector.flush()))))
+    frozen = map(json.loads, (RELEASED / f"bundles/{name}.records.jsonl").read_text().splitlines())
+    for now, then in zip(found, frozen, strict=True):
+        for field in then.keys() - {"type", "time", "file"}:
+            assert now[field] == pytest.approx(then[field], abs=0.0011), field

@@ -128,3 +128,15 @@ def test_a_damaged_kernel_cache_is_rebuilt(tmp_path):
     mended = station(*command, env=environment)
     assert "Compiling them again" in mended.stderr
     assert mended.stdout == clean.stdout != ""
+
+
+@pytest.mark.parametrize(("kind", "zero", "full"), [(np.int16, 0, 2**15), (np.int32, 0, 2**31), (np.uint8, 128, 2**7)])
+def test_integer_samples_give_the_records_of_the_same_sound_as_floats(model, sounds, kind, zero, full):
+    whole = np.round(sounds[MIDWIFE].astype(float) * full)
+    assert detect(model, (whole + zero).astype(kind)) == detect(model, whole / full)
+
+
+@pytest.mark.parametrize("shape", [(RATE, 2), (2, RATE), (0, 2), ()])
+def test_anything_but_one_channel_is_refused_in_plain_words(model, shape):
+    with pytest.raises(StationError, match="takes one channel"):
+        Detector(model).feed(np.zeros(shape))

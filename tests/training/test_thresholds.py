@@ -18,7 +18,7 @@ def test_only_groups_without_calls_are_held_out():
 
 def test_a_background_that_sounds_like_a_species_raises_its_threshold_alone(data):
     mimic = Source(Recording(Path()), resample(*recording(data, "Epidalea calamita"), 16_000), 0)
-    thresholds, false_clip_rate = calibrate(Model.load(), [mimic] * 30, 0)
+    thresholds, false_rates, false_clip_rate = calibrate(Model.load(), [mimic] * 30, 0).values()
     assert thresholds["Epidalea calamita"] == HIGHEST
     assert thresholds["Alytes obstetricans"] == LOWEST
-    assert false_clip_rate > 0.95
+    assert false_clip_rate == false_rates["Epidalea calamita"] > 0.95 > 0.05 > false_rates["Alytes obstetricans"]

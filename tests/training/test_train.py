@@ -12,10 +12,12 @@ from station.errors import StationError
 from station.features.extractor import FeatureSettings, extract
 from station.training.data.dataset import Recording, Span, load_dataset
 from station.training.data.sources import load_sources
-from station.training.recipes import fit, mlp
-from station.training.recipes.export import describe, sklearn_frame_model, stack_windows
+from station.training.recipes import mlp
+from station.training.recipes.export import describe, sklearn_frame_model
+from station.training.recipes.framewise.methods import construct
 from station.training.recipes.job import Job
-from station.training.recipes.networks import DELAY, STEP, Networks, export_networks
+from station.training.recipes.networks import recipe as fit
+from station.training.recipes.networks.layers import DELAY, STEP, Networks, export_networks
 from station.training.synthesis.scenes import SceneGenerator
 from station.training.train import Options, train
 from tests.support import station
@@ -91,7 +93,7 @@ def test_onnx_scores_match_scikit_learn(sources, tmp_path):
     classifier = mlp.fit_classifier(Job(sources, 0, 1, None, tmp_path / "unused"))
     rows = extract(calling(PEEP, 9), SETTINGS)
     session = onnxruntime.InferenceSession(sklearn_frame_model(classifier, mlp.INPUTS, 3, [0, 1]))
-    expected = classifier.predict_proba(stack_windows(rows, mlp.INPUTS, 3))[1:-1, :2]
+    expected = classifier.predict_proba(construct("SW", rows[:, mlp.INPUTS], 3))[1:-1, :2]
     assert np.ptp(expected[:, 0]) > 0.5
     np.testing.assert_allclose(session.run(["scores"], {"frames": rows})[0], expected, atol=1e-5)
 

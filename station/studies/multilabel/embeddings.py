@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from station.atomic import atomic_path
 from station.errors import StationError, needs_extra
 from station.features.spectrograms import SPECTROGRAMS
 from station.training.progress import progress
@@ -63,7 +64,6 @@ def picture(spectrogram: NDArray[np.float32]) -> Image.Image:
 
 def embed(network: Network, clips: NDArray[np.float32], folder: Path) -> dict[tuple[str, str], NDArray[np.float32]]:
     """Features [clips, values] for each layer and spectrogram. The network is loaded only if the cache lacks some."""
-    folder.mkdir(parents=True, exist_ok=True)
     identity = hashlib.sha256(Path(network.name).read_bytes() if network.is_onnx else network.name.encode())
     identity.update(repr((network.layers, network.caffe)).encode())
     runner = cache(partial(_onnx_runner if network.is_onnx else _timm_runner, network))
@@ -73,9 +73,8 @@ def embed(network: Network, clips: NDArray[np.float32], folder: Path) -> dict[tu
         if new := {path: image for path, image in zip(paths, pictures, strict=True) if not path.exists()}:
             outputs = map(_flatten, runner()(list(new.values())))
             for path, *layers in zip(new, *outputs, strict=True):
-                with path.with_suffix(".part").open("wb") as file:
+                with atomic_path(path, sync=False) as draft, draft.open("wb") as file:
                     np.savez(file, *layers)
-                path.with_suffix(".part").replace(path)
         return [_load(path) for path in paths]
 
     features = {}

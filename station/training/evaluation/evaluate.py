@@ -27,7 +27,7 @@ _CALL_LEVEL_DB = -35
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class ClipResults:
     """A row for each clip, and a column for each of the model's labels."""
 
     labels: tuple[str, ...]
@@ -67,12 +67,12 @@ def in_model_terms(recording: Recording, labels: Sequence[str]) -> Recording:
     )
 
 
-def judge(recordings: Sequence[Recording], folder: Path | None) -> Verdicts:
+def score_recordings(recordings: Sequence[Recording], folder: Path | None) -> ClipResults:
     labels = _model(folder).labels
     recordings = [in_model_terms(recording, labels) for recording in recordings]
-    results = Parallel(n_jobs=-1, return_as="generator")(delayed(_listen)(r, folder) for r in recordings)
+    found_by_job = Parallel(n_jobs=-1, return_as="generator")(delayed(_listen)(r, folder) for r in recordings)
     excerpts, clips, calls = [], [], {}
-    for found, recording in zip(progress(results, "Listening", "files", len(recordings)), recordings, strict=True):
+    for found, recording in zip(progress(found_by_job, "Listening", "files", len(recordings)), recordings, strict=True):
         calls[recording] = [call for call in found if isinstance(call, Call)]
         for clip in found:
             # A sliver at the end of a file would pass for a clip that was correctly left without a label.
@@ -81,7 +81,7 @@ def judge(recordings: Sequence[Recording], folder: Path | None) -> Verdicts:
                 excerpts.append(excerpt(recording, clip.start, clip.end))
     if not clips:
         raise StationError("The recordings hold no sound to evaluate on.")
-    return Verdicts(
+    return ClipResults(
         labels,
         excerpts,
         as_decisions((item.labels for item in excerpts), labels),
@@ -93,7 +93,7 @@ def judge(recordings: Sequence[Recording], folder: Path | None) -> Verdicts:
     )
 
 
-def try_in_noise(verdicts: Verdicts, folder: Path | None) -> NoiseTrial:
+def try_in_noise(results: ClipResults, folder: Path | None) -> NoiseTrial:
     """Mix clips of one label with the data's own background, or with pink noise where there is none.
 
     The ratio sets the clip's loud frames (98th percentile) against the background's mean, both from 400 to 5000 Hz.
@@ -101,19 +101,19 @@ def try_in_noise(verdicts: Verdicts, folder: Path | None) -> NoiseTrial:
     rate, rng = _model(folder).rate, np.random.default_rng(0)
     chosen = [
         (label, item)
-        for label in verdicts.labels
-        for item in _spread((item for item in verdicts.excerpts if item.labels == {label}), _CLIPS_A_LABEL, rng)
+        for label in results.labels
+        for item in _spread((item for item in results.excerpts if item.labels == {label}), _CLIPS_A_LABEL, rng)
     ]
-    quiet = (i for i, said in zip(verdicts.excerpts, verdicts.said, strict=True) if i.is_background and not said.any())
+    quiet = (i for i, said in zip(results.excerpts, results.said, strict=True) if i.is_background and not said.any())
     backgrounds = _spread(quiet, len(chosen), rng)
     sound = dict(read([*(item for _, item in chosen), *backgrounds], rate))
     beds = [sound[item] for item in backgrounds if band_power(sound[item], rate).mean() > 1e-10]
     noises = beds or [_pink_noise(CLIP_SECONDS * rate, rng)]
-    results = Parallel(n_jobs=-1, return_as="generator")(
+    found_by_job = Parallel(n_jobs=-1, return_as="generator")(
         delayed(_found_in_noise)(label, sound[item], noises[index % len(noises)], folder)
         for index, (label, item) in enumerate(chosen)
     )
-    found = np.array(list(progress(results, "Adding noise", "clips", len(chosen))), bool).reshape(-1, len(SNRS_DB))
+    found = np.array(list(progress(found_by_job, "Adding noise", "clips", len(chosen))), bool).reshape(-1, len(SNRS_DB))
     return NoiseTrial([label for label, _ in chosen], [item.recording.group for _, item in chosen], found, bool(beds))
 
 

@@ -15,7 +15,7 @@ from station.plot import add_legend, draw, new_figure, overview
 from station.protocol.labels import species_of
 from station.training.data.clips import as_decisions, read
 from station.training.data.dataset import Recording
-from station.training.evaluation.evaluate import SNRS_DB, NoiseTrial, Verdicts, judge, try_in_noise
+from station.training.evaluation.evaluate import SNRS_DB, ClipResults, NoiseTrial, score_recordings, try_in_noise
 from station.training.evaluation.metrics import Bootstrap, count, interval, macro, ratio
 from station.training.report import Report, Row
 
@@ -31,84 +31,84 @@ def evaluate(recordings: Sequence[Recording], folder: Path | None, output: Path)
     """Write the report on the bundle in `folder`, or on the default model, and return its first table."""
     model = Model.load(folder)
     report = Report(output, f"Evaluation of model {model.id}", digits=3)
-    verdicts = judge(recordings, folder)
-    for text in cautions(model, verdicts):
+    results = score_recordings(recordings, folder)
+    for text in cautions(model, results):
         log.warning(text)
         report.warning(text)
     report.section(
         "Precision and recall",
-        f"{len(verdicts.excerpts)} clips from {verdicts.bootstrap.groups} groups, at the model's own thresholds. "
-        f"False clips are counted on the {background_hours(verdicts).sum():.2f} hours of background. Small figures "
+        f"{len(results.excerpts)} clips from {results.bootstrap.groups} groups, at the model's own thresholds. "
+        f"False clips are counted on the {background_hours(results).sum():.2f} hours of background. Small figures "
         "are 95% intervals from 1,000 bootstrap samples of groups. A file's label holds all of its clips, "
         "so a clip in which the animal pauses counts as a miss.",
     )
-    rows = label_rows(verdicts)
+    rows = label_rows(results)
     report.table("labels", rows)
     report.picture("precision_recall", label_chart(rows))
-    if timed := call_rows(verdicts):
+    if timed := call_rows(results):
         report.section(
             "Calls against timed labels",
             "A labelled call is found, and a detected call is right, where the two come within 0.1 s of each other.",
         )
         report.table("calls", timed)
-    describe_confusion(report, verdicts)
-    describe_noise(report, try_in_noise(verdicts, folder), verdicts.labels)
-    describe_mistakes(report, verdicts, model.rate)
+    describe_confusion(report, results)
+    describe_noise(report, try_in_noise(results, folder), results.labels)
+    describe_mistakes(report, results, model.rate)
     report.write()
     return rows
 
 
-def cautions(model: Model, verdicts: Verdicts) -> list[str]:
+def cautions(model: Model, results: ClipResults) -> list[str]:
     texts = []
-    groups = {item.recording.group for item in verdicts.excerpts}
+    groups = {item.recording.group for item in results.excerpts}
     if seen := sorted(groups & set(model.training.get("groups", ()))):
         texts.append(
             f"The model was trained on {len(seen)} of these {len(groups)} groups ({', '.join(seen[:3])}"
             f"{', ...' * (len(seen) > 3)}), so these figures flatter it. Evaluate on other groups, as with --folds."
         )
-    if strangers := _strangers(verdicts):
+    if strangers := _strangers(results):
         texts.append(f"The model does not know {', '.join(strangers)}. Any label that it gives them counts as false.")
-    if verdicts.bootstrap.groups < 5:
+    if results.bootstrap.groups < 5:
         texts.append(
-            f"With {verdicts.bootstrap.groups} of the 5 or more groups that they need, intervals are too narrow."
+            f"With {results.bootstrap.groups} of the 5 or more groups that they need, intervals are too narrow."
         )
     return texts
 
 
-def _strangers(verdicts: Verdicts) -> list[str]:
-    known = {name for label in verdicts.labels for name in (label, species_of(label))}
-    return sorted({label for item in verdicts.excerpts for label in item.labels} - known)
+def _strangers(results: ClipResults) -> list[str]:
+    known = {name for label in results.labels for name in (label, species_of(label))}
+    return sorted({label for item in results.excerpts for label in item.labels} - known)
 
 
-def background_hours(verdicts: Verdicts) -> NDArray[np.float64]:
-    return np.array([(item.end - item.start) * item.is_background for item in verdicts.excerpts]) / 3600
+def background_hours(results: ClipResults) -> NDArray[np.float64]:
+    return np.array([(item.end - item.start) * item.is_background for item in results.excerpts]) / 3600
 
 
-def label_rows(verdicts: Verdicts) -> list[Row]:
+def label_rows(results: ClipResults) -> list[Row]:
     """A row for each label, then their mean; its false clips are those with any label."""
-    counts = count(verdicts.truth, verdicts.said, verdicts.bootstrap, verdicts.unsure)
-    hours = background_hours(verdicts)
-    false = np.column_stack([verdicts.said, verdicts.said.any(axis=1)]) & (hours > 0)[:, None]
-    an_hour = ratio(verdicts.bootstrap.sum(false), verdicts.bootstrap.sum(hours)[:, None])
+    counts = count(results.truth, results.said, results.bootstrap, results.unsure)
+    hours = background_hours(results)
+    false = np.column_stack([results.said, results.said.any(axis=1)]) & (hours > 0)[:, None]
+    an_hour = ratio(results.bootstrap.sum(false), results.bootstrap.sum(hours)[:, None])
     ranking = np.array(
         [
             average_precision_score(truth[~unsure], scores[~unsure]) if truth.any() else np.nan
-            for truth, scores, unsure in zip(verdicts.truth.T, verdicts.scores.T, verdicts.unsure.T, strict=True)
+            for truth, scores, unsure in zip(results.truth.T, results.scores.T, results.unsure.T, strict=True)
         ]
     )
     # A label that the data lack has no F1 to speak of; its false alarms show in its precision.
     f1 = np.where(np.isnan(counts.recall), np.nan, counts.f1)
     shares = {"Precision": counts.precision, "Recall": counts.recall, "F1": f1}
     shares = {name: np.column_stack([share, macro(share)]) for name, share in shares.items()}
-    held = np.column_stack([verdicts.truth, verdicts.truth.any(axis=1)])
-    groups = np.array([item.recording.group for item in verdicts.excerpts])
+    held = np.column_stack([results.truth, results.truth.any(axis=1)])
+    groups = np.array([item.recording.group for item in results.excerpts])
     holders = np.array([len(set(groups[clips])) for clips in held.T])
     shares["Recall"][1:, holders < 2] = np.nan  # One group, drawn again and again, would look certain.
     return [
         {"Label": label, "Clips": int(held[:, index].sum()), "Groups": int(holders[index])}
         | {name: share[:, index] for name, share in shares.items()}
         | {"Average precision": float([*ranking, macro(ranking)][index]), FALSE_CLIPS: an_hour[:, index]}
-        for index, label in enumerate([*verdicts.labels, ALL])
+        for index, label in enumerate([*results.labels, ALL])
     ]
 
 
@@ -125,16 +125,16 @@ def label_chart(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def call_rows(verdicts: Verdicts) -> list[Row]:
-    timed = [recording for recording in verdicts.calls if recording.spans]
+def call_rows(results: ClipResults) -> list[Row]:
+    timed = [recording for recording in results.calls if recording.spans]
     if not timed:
         return []
-    tallies = np.zeros((len(timed), len(verdicts.labels), 4))
+    tallies = np.zeros((len(timed), len(results.labels), 4))
     for tally, recording in zip(tallies, timed, strict=True):
-        for row, label in zip(tally, verdicts.labels, strict=True):
+        for row, label in zip(tally, results.labels, strict=True):
             marked, found = (
                 np.array([(item.start, item.end) for item in items or () if item.label == label]).reshape(-1, 2)
-                for items in (recording.spans, verdicts.calls[recording])
+                for items in (recording.spans, results.calls[recording])
             )
             if len(marked) or label not in {*recording.labels, *recording.unsure}:
                 row[:] = _touching(marked, found), len(marked), _touching(found, marked), len(found)
@@ -142,7 +142,7 @@ def call_rows(verdicts: Verdicts) -> list[Row]:
     return [
         {"Label": label, "Labelled": int(marked[0]), "Detected": int(found[0])}
         | {"Precision": ratio(right, found), "Recall": ratio(heard, marked)}
-        for label, (heard, marked, right, found) in zip(verdicts.labels, totals.transpose(1, 2, 0), strict=True)
+        for label, (heard, marked, right, found) in zip(results.labels, totals.transpose(1, 2, 0), strict=True)
     ]
 
 
@@ -153,23 +153,23 @@ def _touching(these: NDArray[np.float64], others: NDArray[np.float64]) -> int:
     return int((begun > over).sum())
 
 
-def confusion_rows(verdicts: Verdicts) -> list[Row]:
+def confusion_rows(results: ClipResults) -> list[Row]:
     """For each true label, how many of its clips were given each label. Another that a clip holds is no confusion."""
-    names = [*verdicts.labels, *_strangers(verdicts)]
-    held = as_decisions((item.labels for item in verdicts.excerpts), names)
+    names = [*results.labels, *_strangers(results)]
+    held = as_decisions((item.labels for item in results.excerpts), names)
     rows: list[Row] = []
-    for name, clips in zip([*names, "Background"], [*held.T, background_hours(verdicts) > 0], strict=True):
-        own = np.array(verdicts.labels) == name
-        given = (verdicts.said & (own | ~(verdicts.truth | verdicts.unsure)))[clips]
+    for name, clips in zip([*names, "Background"], [*held.T, background_hours(results) > 0], strict=True):
+        own = np.array(results.labels) == name
+        given = (results.said & (own | ~(results.truth | results.unsure)))[clips]
         if clips.any():
-            cells = dict(zip(verdicts.labels, given.sum(axis=0).tolist(), strict=True))
+            cells = dict(zip(results.labels, given.sum(axis=0).tolist(), strict=True))
             rows.append({"True label": name, "Clips": len(given), **cells, "No label": int((~given.any(axis=1)).sum())})
     return rows
 
 
-def describe_confusion(report: Report, verdicts: Verdicts) -> None:
+def describe_confusion(report: Report, results: ClipResults) -> None:
     report.section("Confusion", "Numbers of clips, shaded by their share of the row. A clip can get several labels.")
-    rows, columns = confusion_rows(verdicts), [*verdicts.labels, "No label"]
+    rows, columns = confusion_rows(results), [*results.labels, "No label"]
     if rows:
         clips = np.array([[row[column] for column in columns] for row in rows])
         shares = clips / np.array([[row["Clips"]] for row in rows])
@@ -216,19 +216,19 @@ def describe_noise(report: Report, trial: NoiseTrial, labels: Sequence[str]) -> 
     report.table("recall_by_snr", rows, shown=False)
 
 
-def describe_mistakes(report: Report, verdicts: Verdicts, rate: int) -> None:
+def describe_mistakes(report: Report, results: ClipResults, rate: int) -> None:
     rows = []
     for name, title, wrong, worst_first in (
-        ("false_alarms", "False alarm", verdicts.said & ~verdicts.truth, -verdicts.scores),
-        ("misses", "Miss", verdicts.truth & ~verdicts.said, verdicts.scores),
+        ("false_alarms", "False alarm", results.said & ~results.truth, -results.scores),
+        ("misses", "Miss", results.truth & ~results.said, results.scores),
     ):
-        places = sorted(np.argwhere(wrong & ~verdicts.unsure).tolist(), key=lambda place: worst_first[*place])
+        places = sorted(np.argwhere(wrong & ~results.unsure).tolist(), key=lambda place: worst_first[*place])
         worst: dict[Recording, list[int]] = {}
         for clip, label in places:
-            item = verdicts.excerpts[clip]
+            item = results.excerpts[clip]
             worst.setdefault(item.recording, [clip, label])
             rows.append(
-                {"Mistake": title, "Label": verdicts.labels[label], "Score": float(verdicts.scores[clip, label])}
+                {"Mistake": title, "Label": results.labels[label], "Score": float(results.scores[clip, label])}
                 | {"File": str(item.recording.path), "Start": item.start, "Holds": ";".join(sorted(item.labels))}
             )
         if worst:
@@ -236,26 +236,26 @@ def describe_mistakes(report: Report, verdicts: Verdicts, rate: int) -> None:
                 f"The worst {name.replace('_', ' ')}",
                 f"Of {len(places)}, one a file. Boxes are the detector's calls. Listen first: a label may be wrong.",
             )
-            report.picture(name, mistake_chart(verdicts, list(worst.values())[:_WORST], rate))
+            report.picture(name, mistake_chart(results, list(worst.values())[:_WORST], rate))
     report.table("mistakes", rows, shown=False)
 
 
-def mistake_chart(verdicts: Verdicts, places: Sequence[Sequence[int]], rate: int) -> Figure:
-    sound = dict(read((verdicts.excerpts[clip] for clip, _ in places), rate))
+def mistake_chart(results: ClipResults, places: Sequence[Sequence[int]], rate: int) -> Figure:
+    sound = dict(read((results.excerpts[clip] for clip, _ in places), rate))
     lines = -(-len(places) // 2)
     figure = new_figure(11.5, 0.6 + 2.6 * lines)
     for position, (clip, label) in enumerate(places, 1):
-        item, axes = verdicts.excerpts[clip], figure.add_subplot(lines, 2, position)
+        item, axes = results.excerpts[clip], figure.add_subplot(lines, 2, position)
         calls = [
             replace(call, start=call.start - item.start, end=call.end - item.start)
-            for call in verdicts.calls[item.recording]
+            for call in results.calls[item.recording]
         ]
         seconds = max(item.end - item.start, 0.1)
-        draw(axes, overview([sound[item]], rate, seconds, 0.02, rate / 2), calls, verdicts.labels, 0, seconds)
+        draw(axes, overview([sound[item]], rate, seconds, 0.02, rate / 2), calls, results.labels, 0, seconds)
         axes.set_title(
-            f"{verdicts.labels[label]} {verdicts.scores[clip, label]:.2f}; labelled "
+            f"{results.labels[label]} {results.scores[clip, label]:.2f}; labelled "
             f"{', '.join(sorted(item.labels)) or 'background'}\n{item.recording.path.name} from {item.start:g} s",
             fontsize=10,
         )
-    add_legend(figure, verdicts.labels)
+    add_legend(figure, results.labels)
     return figure

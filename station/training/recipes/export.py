@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import onnx
 import skl2onnx
-from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from skl2onnx.common.data_types import FloatTensorType
 
@@ -17,17 +16,8 @@ OPSET = 17
 IR_VERSION = 8  # With OPSET, well within what the oldest onnxruntime that the station allows can read.
 
 
-def stack_windows(rows: NDArray[np.float32], columns: Sequence[int], window: int) -> NDArray[np.float32]:
-    """For each frame, the chosen columns of the `window` frames centred on it, earliest first.
-
-    The first and last frames repeat at the edges, as they do in the detector.
-    """
-    padded = np.pad(rows[:, columns], ((window // 2, window // 2), (0, 0)), "edge")
-    return np.hstack([padded[offset : offset + len(rows)] for offset in range(window)])
-
-
 def sklearn_frame_model(estimator: Any, columns: Sequence[int], window: int, outputs: Sequence[int]) -> bytes:
-    """A frame model from a classifier or pipeline that was fitted to `stack_windows`.
+    """A frame model from a classifier or pipeline that was fitted to windows of the given columns.
 
     Its scores are the columns `outputs` of `predict_proba`, which lets a class for noise be left out.
     """
@@ -44,7 +34,7 @@ def sklearn_frame_model(estimator: Any, columns: Sequence[int], window: int, out
 def windowed_frame_model(
     classifier: onnx.ModelProto, probabilities: str, columns: Sequence[int], window: int, outputs: Sequence[int]
 ) -> bytes:
-    """A frame model from any ONNX graph that takes `windows`, as `stack_windows` gives them."""
+    """A frame model from any ONNX graph that takes `windows`: the given columns of each frame, earliest first."""
     constants: dict[str, Sequence[int]] = {"columns": columns, "outputs": outputs, "axis": [0]}
     nodes = [helper.make_node("Gather", ["frames", "window/columns"], ["window/chosen"], axis=1)]
     for offset in range(window):

@@ -9,7 +9,8 @@ from tqdm import trange
 
 from station.detect.bundle import FRAME_FILE
 from station.features import columns
-from station.training.recipes.export import describe, sklearn_frame_model, stack_windows
+from station.training.recipes.export import describe, sklearn_frame_model
+from station.training.recipes.framewise.methods import construct
 from station.training.recipes.job import Job, Trained
 from station.training.synthesis.scenes import SceneGenerator
 
@@ -20,7 +21,7 @@ _STEPS, _SCENES_A_STEP = 75, 100
 _BEST_FRAMES = 25
 
 
-def fit_mlp(job: Job) -> Trained:
+def fit(job: Job) -> Trained:
     labels = job.sources.labels
     frame = sklearn_frame_model(fit_classifier(job), INPUTS, WINDOW, range(len(labels)))
     return Trained(describe(labels, job.sources.features, WINDOW, _BEST_FRAMES), {FRAME_FILE: frame})
@@ -28,13 +29,13 @@ def fit_mlp(job: Job) -> Trained:
 
 def fit_classifier(job: Job) -> Pipeline:
     """Each step is one pass over fresh scenes, so memory does not grow with the training."""
-    mixer = SceneGenerator(job.sources, job.seed)
+    scenes = SceneGenerator(job.sources, job.seed)
     rng = np.random.default_rng(job.seed)
     scaler = StandardScaler()
     network = MLPClassifier((128, 64), alpha=1e-2, batch_size=256, learning_rate_init=1e-3, random_state=job.seed)
     steps, late = job.steps or _STEPS, []
     for step in trange(steps, desc="training", unit=" steps", disable=None):
-        batches = [_examples(mixer, step * _SCENES_A_STEP + number, rng) for number in range(_SCENES_A_STEP)]
+        batches = [_examples(scenes, step * _SCENES_A_STEP + number, rng) for number in range(_SCENES_A_STEP)]
         windows, targets = map(np.concatenate, zip(*batches, strict=True))
         if not step:
             scaler.fit(windows)
@@ -48,10 +49,11 @@ def fit_classifier(job: Job) -> Pipeline:
 
 
 def _examples(
-    mixer: SceneGenerator, number: int, rng: np.random.Generator
+    scenes: SceneGenerator, number: int, rng: np.random.Generator
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """A frame is taken as often as its least certain label allows."""
-    rows, targets, weights = mixer.scene(number)
+    rows, targets, weights = scenes.scene(number)
     taken = rng.random(len(rows)) < weights.min(axis=1) * np.where(targets.any(axis=1), 1, 0.6)
+    windows = construct("SW", rows[:, INPUTS], WINDOW)
     # The last column, for "no call", makes even one species a problem with several labels to scikit-learn.
-    return stack_windows(rows, INPUTS, WINDOW)[taken], np.column_stack([targets > 0, ~targets.any(axis=1)])[taken]
+    return windows[taken], np.column_stack([targets > 0, ~targets.any(axis=1)])[taken]

@@ -10,7 +10,7 @@ from station.studies.temporal.rounds import QUICK
 from station.studies.temporal.study import make_rounds, study_sounds
 from station.studies.temporal.trials import METHODS
 from station.training.data.dataset import Span, load_dataset
-from station.training.recipes.registry import find_recipe
+from station.training.train import find_recipe
 from tests.support.whistles import HIGH, LOW, read_table, write_table
 
 

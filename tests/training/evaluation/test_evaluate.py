@@ -8,7 +8,7 @@ from station.detect.model import Model
 from station.protocol.records import Call
 from station.training.data.clips import as_decisions, excerpt
 from station.training.data.dataset import Recording, Span, load_dataset
-from station.training.evaluation.evaluate import Verdicts, in_model_terms
+from station.training.evaluation.evaluate import ClipResults, in_model_terms
 from station.training.evaluation.metrics import Bootstrap, interval
 from station.training.evaluation.report import FALSE_CLIPS, call_rows, cautions, confusion_rows, label_rows
 from tests.support import station
@@ -17,19 +17,19 @@ from tests.support.whistles import read_table, write_table
 LABELS = ("frog", "toad")
 
 
-def verdicts(*clips):
+def results(*clips):
     """From (true labels, unsure labels, given labels), each a 10 s recording in a group of its own."""
     excerpts = [
         excerpt(Recording(Path(f"{n}.wav"), tuple(held.split()), tuple(unsure.split()), f"site {n}"), 0, 10)
         for n, (held, unsure, _) in enumerate(clips)
     ]
     truth, unsure, said = (as_decisions(map(str.split, column), LABELS) for column in zip(*clips, strict=True))
-    return Verdicts(
+    return ClipResults(
         LABELS, excerpts, truth, unsure, said, said * 1.0, {}, Bootstrap([e.recording.group for e in excerpts])
     )
 
 
-WORKED = verdicts(
+WORKED = results(
     ("frog", "", "frog"),
     ("frog", "toad", "frog toad"),
     ("frog", "", "toad"),

@@ -16,8 +16,9 @@ from station.training.data.sources import load_sources
 from station.training.recipes.framewise.classifiers import CLASSIFIERS
 from station.training.recipes.framewise.recipe import as_bundle, fit_frames
 from station.training.recipes.framewise.sounds import sounds_of
-from station.training.recipes.registry import find_recipe
+from station.training.train import find_recipe
 from tests.support import station
+from tests.support.whistles import write_whistles
 
 SETTINGS = FeatureSettings()
 
@@ -55,7 +56,8 @@ def test_a_bundle_fed_in_uneven_blocks_gives_the_offline_classes(frogs, method, 
     assert (streamed != (offline[:, None] == [1, 2, 3])).any(axis=1).sum() <= 2
 
 
-def test_the_papers_best_recipe_trains_a_model_that_finds_and_times_calls(whistles, tmp_path):
+def test_the_papers_best_recipe_trains_a_model_that_finds_and_times_calls(tmp_path, tmp_path_factory):
+    whistles = write_whistles(tmp_path_factory.mktemp("whistles"))
     station("train", whistles, "--recipe", "sw-mindis", "--output", tmp_path)
     model = Model.load(tmp_path)
     assert model.window == 3

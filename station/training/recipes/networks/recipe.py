@@ -13,14 +13,15 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
+from station.atomic import atomic_path
 from station.detect.bundle import CONTEXT_FILE, FRAME_FILE, read_bundle
 from station.errors import StationError
 from station.features import columns
 from station.features.columns import BANDS, COLUMNS
 from station.training.recipes.export import describe
 from station.training.recipes.job import Job, Trained
-from station.training.recipes.muon import Muon
-from station.training.recipes.networks import DELAY, STEP, WINDOW, Networks, export_networks
+from station.training.recipes.networks.layers import DELAY, STEP, WINDOW, Networks, export_networks
+from station.training.recipes.networks.muon import Muon
 from station.training.synthesis.scenes import SCENE_FRAMES, SceneGenerator
 
 WEIGHTS_FILE = "weights.npz"
@@ -36,15 +37,15 @@ log = logging.getLogger(__name__)
 class _Pool:
     """Recent scenes, since one costs half as much to make as to learn from. Those with false alarms come up more."""
 
-    def __init__(self, mixer: SceneGenerator) -> None:
-        self._mixer = mixer
+    def __init__(self, scenes: SceneGenerator) -> None:
+        self._scenes = scenes
         self.numbers = torch.full((_POOL,), -1)
         self.alarms = torch.zeros(_POOL)
         self.rows = torch.empty(_POOL, SCENE_FRAMES, COLUMNS)
-        self.targets, self.weights = torch.empty(2, _POOL, SCENE_FRAMES, len(mixer.sources.labels))
+        self.targets, self.weights = torch.empty(2, _POOL, SCENE_FRAMES, len(scenes.sources.labels))
 
     def put(self, slot: int, number: int) -> None:
-        self.rows[slot], self.targets[slot], self.weights[slot] = map(torch.from_numpy, self._mixer.scene(number))
+        self.rows[slot], self.targets[slot], self.weights[slot] = map(torch.from_numpy, self._scenes.scene(number))
         self.numbers[slot] = number
 
     def draw(self, step: int, rng: Generator) -> Tensor:
@@ -57,7 +58,7 @@ class _Pool:
         return torch.tensor([*(number % _POOL for number in numbers), *older])
 
 
-def fit_networks(job: Job) -> Trained:
+def fit(job: Job) -> Trained:
     torch.manual_seed(job.seed)
     torch.set_flush_denormal(True)
     labels = job.sources.labels
@@ -136,9 +137,8 @@ def _load_weights(networks: Networks, bundle: Path) -> None:
 
 
 def _save(path: Path, step: int, parts: list[Any], pool: _Pool) -> None:
-    partial = path.with_suffix(".partial")
-    torch.save((step, [part.state_dict() for part in parts], pool.numbers, pool.alarms), partial)
-    partial.replace(path)
+    with atomic_path(path) as draft, draft.open("wb") as file:
+        torch.save((step, [part.state_dict() for part in parts], pool.numbers, pool.alarms), file)
 
 
 def _resume(path: Path, parts: list[Any], pool: _Pool) -> int:
