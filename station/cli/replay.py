@@ -77,7 +77,7 @@ def command(
     path = Path(output) if output and output != "-" else None
     is_folder = False
     if output and path:
-        is_folder = path.is_dir() if path.exists() else output.endswith(os.sep) or not path.suffix
+        is_folder = path.is_dir() if path.exists() else output.endswith(("/", os.sep)) or not path.suffix
         form = form or ("csv" if is_folder else FORMAT_OF_SUFFIX.get(path.suffix.lower()))
 
     # Numba and its kernels are some 200,000 objects that live to the end, which the collector would walk in vain.

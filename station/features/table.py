@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.format import write_array_header_1_0
 from numpy.typing import NDArray
 
+from station.atomic import atomic_path
 from station.audio.files.reader import AudioFile
 from station.audio.resample import Resampler
 from station.errors import StationError
@@ -24,13 +25,8 @@ def write_features(audio: AudioFile, output: Path, settings: FeatureSettings) ->
     writer = {".csv": _write_csv, ".npy": _write_npy}.get(output.suffix.lower())
     if not writer:
         raise StationError(f"{output}: the name must end in .csv or .npy.")
-    partial = output.with_name(f".{output.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            writer(file, _tables(audio, settings))
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_path(output) as draft, draft.open("wb") as file:
+        writer(file, _tables(audio, settings))
 
 
 def _rows(audio: AudioFile, settings: FeatureSettings) -> Iterator[Floats]:

@@ -10,10 +10,10 @@ from station.errors import StationError
 
 
 class Input(NamedTuple):
-    """`place` is the path below the folder that all inputs share: unique, and mirrored in an output folder."""
+    """`relative` is the path below the folder that all inputs share: unique, and mirrored in an output folder."""
 
     path: Path
-    place: str
+    relative: str
     size: int
 
 

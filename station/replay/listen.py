@@ -1,25 +1,25 @@
 """One recording through the detector. This is the part of a replay that any process or machine can do."""
 
 import functools
-import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from station.audio.files.identity import source_id, stream_id
 from station.audio.files.metadata import start_time
 from station.audio.files.reader import AudioFile
 from station.detect.detector import Detector, warm_up
 from station.detect.model import Model
 from station.errors import StationError
-from station.protocol.fields import Fields, format_time
-from station.protocol.records import Call, Detection, as_fields, as_record
+from station.protocol.fields import format_time
+from station.protocol.records import Call, DeploymentRecord, Detected, Detection, as_record
 from station.replay.inputs import Input
 
 REALTIME_STEPS = 10  # a second
@@ -50,8 +50,8 @@ class Result:
     """
 
     input: Input
-    batches: Iterable[list[Fields]] = ()
-    deployment: Fields | None = None
+    batches: Iterable[list[Detected]] = ()
+    deployment: DeploymentRecord | None = None
     notes: list[str] = field(default_factory=list)
     fault: str | None = None
     progress: float = 0.0
@@ -76,64 +76,60 @@ def listen(recording: Input, settings: Settings) -> Result:
     return result
 
 
-def _batches(result: Result, model: Model, settings: Settings) -> Iterator[list[Fields]]:
+def _batches(result: Result, model: Model, settings: Settings) -> Iterator[list[Detected]]:
     path = settings.working_folder / result.input.path
     calls: list[Call] = []
     try:
         with AudioFile(path, settings.channel) as audio:
             result.notes = audio.notes
-            start, doubt = start_time(audio.metadata, settings.zone)
+            metadata = audio.metadata
+            start, doubt = start_time(metadata, settings.zone)
             result.notes += [doubt] if doubt else []
+            latitude, longitude = settings.position or metadata.position or (None, None)
             name = os.fsencode(result.input.path).decode(errors="backslashreplace")
-            site = _site(audio, settings)
-            call_fields = _known(**site, file=name)
-            clip_fields = call_fields | _known(
-                temperature_c=audio.metadata.air_temperature_c, inside_temperature_c=audio.metadata.inside_temperature_c
-            )
+            on_calls: dict[str, Any] = {"latitude": latitude, "longitude": longitude, "model": model.id}
+            on_calls |= {"serial": settings.serial or metadata.serial, "file": name}
+            on_clips = on_calls | {"temperature_c": metadata.air_temperature_c}
+            on_clips["inside_temperature_c"] = metadata.inside_temperature_c
             if settings.identify:
-                result.deployment = {
-                    "type": "deployment",
-                    "time": format_time(start) if start else None,
-                    **site,
-                    "timezone": _zone_name(settings.zone or getattr(audio.metadata.start, "tzinfo", None)),
-                    "labels": list(settings.labels),
-                    "false_clip_rate": model.false_clip_rate,
-                    "source": source_id(path, settings.channel),
-                    "file": name,
-                }
-            for found in _detect(audio, model, settings):
+                result.deployment = DeploymentRecord(
+                    time=time_at(start, 0),
+                    timezone=_zone_name(settings.zone or getattr(metadata.start, "tzinfo", None)),
+                    labels=settings.labels,
+                    false_clip_rate=model.false_clip_rate,
+                    false_rates=model.false_rates and {label: model.false_rates[label] for label in settings.labels},
+                    thresholds={label: model.thresholds[label] for label in settings.labels},
+                    seconds=round(audio.seconds, 3),
+                    source=source_id(path, settings.channel),
+                    **on_calls,
+                )
+            detector = Detector(model, audio.rate, species=settings.labels, stream=stream_id(audio))
+            for found in detect(detector, _paced(audio) if settings.realtime else audio.blocks()):
                 if settings.plot:
                     calls += [item for item in found if isinstance(item, Call)]
                 result.progress = min(found[-1].end * audio.rate / audio.length, 1) if audio.length else 0
                 yield [
-                    as_fields(
-                        as_record(
-                            item,
-                            time=format_time(start + timedelta(seconds=item.start)) if start else None,
-                            **(call_fields if isinstance(item, Call) else clip_fields),
-                        )
-                    )
+                    as_record(item, time=time_at(start, item.start), **on_calls if isinstance(item, Call) else on_clips)
                     for item in found
                 ]
         if settings.plot:
-            _plot(path, result.input.place, calls, settings.plot, settings.channel)
+            _plot(path, result.input.relative, calls, settings.plot, settings.channel)
     except StationError as error:
         result.fault = str(error)
 
 
-def _detect(audio: AudioFile, model: Model, settings: Settings) -> Iterator[list[Detection]]:
-    detector = Detector(model, audio.rate, species=settings.labels)
-    damage = None
+def detect(detector: Detector, blocks: Iterable[NDArray[np.float32]]) -> Iterator[list[Detection]]:
+    """Damage to a file is raised after what came before it has been heard to its end."""
     try:
-        for block in _paced(audio) if settings.realtime else audio.blocks():
-            if found := detector.feed(block):
-                yield found
-    except StationError as error:
-        damage = error  # What came before it is still heard to its end.
-    if found := detector.flush():
-        yield found
-    if damage:
-        raise damage
+        yield from filter(None, map(detector.feed, blocks))
+    except StationError:
+        yield from filter(None, [detector.flush()])
+        raise
+    yield from filter(None, [detector.flush()])
+
+
+def time_at(start: datetime | None, seconds: float) -> str | None:
+    return format_time(start + timedelta(seconds=seconds)) if start else None
 
 
 def _paced(audio: AudioFile) -> Iterator[NDArray[np.float32]]:
@@ -146,37 +142,14 @@ def _paced(audio: AudioFile) -> Iterator[NDArray[np.float32]]:
             yield block
 
 
-def source_id(path: Path, channel: int | None) -> str:
-    """A hash of the samples, and the channel. It outlasts renaming, new tags and lossless compression."""
-    with AudioFile(path) as audio:
-        digest = hashlib.sha256(f"{audio.rate} {audio.channels} ".encode())
-        flat = True
-        for frames in audio.frames():
-            digest.update(frames.data)
-            flat = flat and bool((frames == frames[0]).all())
-        if flat:
-            # A dead microphone's files are all alike, and each is still a time that was listened to.
-            digest.update(f"{audio.metadata.start} {audio.metadata.serial}".encode())
-        return f"{digest.hexdigest()[:24]}:{1 if audio.channels == 1 else channel or 'mix'}"
-
-
-def _site(audio: AudioFile, settings: Settings) -> dict[str, Any]:
-    latitude, longitude = settings.position or audio.metadata.position or (None, None)
-    return {"latitude": latitude, "longitude": longitude, "serial": settings.serial or audio.metadata.serial}
-
-
-def _known(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 def _zone_name(zone: tzinfo | None) -> str | None:
     """Europe/Madrid or +02:00. None for UTC, to which recorders are set wherever they stand."""
     return str(zone).removeprefix("UTC") or None if zone else None
 
 
-def _plot(path: Path, place: str, calls: list[Call], target: Path, channel: int | None) -> None:
+def _plot(path: Path, relative: str, calls: list[Call], target: Path, channel: int | None) -> None:
     from station.plot import plot_calls
 
-    picture = target if target.suffix.lower() == ".png" else target / f"{place}.station.png"
+    picture = target if target.suffix.lower() == ".png" else target / f"{relative}.station.png"
     picture.parent.mkdir(parents=True, exist_ok=True)
     plot_calls(path, calls, picture, channel)

@@ -12,15 +12,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from station.atomic import atomic_path
 from station.errors import StationError
-from station.protocol.fields import Fields
+from station.protocol.records import Detected
 from station.replay.formats import FORMATS, Layout
 from station.replay.inputs import Input
 from station.replay.listen import Result
 
 log = logging.getLogger(__name__)
 
-Write = Callable[[Sequence[Fields]], None]
+Write = Callable[[Sequence[Detected]], None]
 
 LEDGER = ".station-replay"
 LEDGER_VERSION = 1
@@ -40,18 +41,17 @@ def document(path: Path | None, form: str, layout: Layout) -> Iterator[Write]:
     else:
         _check_replaceable(path)
         path = path.resolve()
-        with _draft(path) as (stream, draft):
-            write = _Writer(stream, form, layout)
+        with atomic_path(path) as draft:
             try:
-                yield write
+                with draft.open("wb") as stream:
+                    yield (write := _Writer(stream, form, layout))
             except (KeyboardInterrupt, StationError):
                 if write.used:
                     kept = draft.replace(path.with_name(f"{path.name}.partial"))
                     log.warning("What was found so far is in %s. A replay to a folder can resume.", kept)
                 raise
-            stream.close()
-            if write.used:
-                draft.replace(path)
+            if not write.used:
+                draft.unlink()
 
 
 def _check_replaceable(path: Path) -> None:
@@ -66,24 +66,12 @@ class _Writer:
         self._header, self._as_text = FORMATS[form].start(layout)
         self.used = False
 
-    def __call__(self, records: Sequence[Fields]) -> None:
+    def __call__(self, records: Sequence[Detected]) -> None:
         text = self._as_text(records) if self.used else self._header + self._as_text(records)
         self._stream.write(text.encode(errors="backslashreplace"))
         self.used = True
         if self._flush:
             self._stream.flush()
-
-
-@contextmanager
-def _draft(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
-    """A hidden file beside `path`, which is removed unless it has been given its real name."""
-    draft = path.with_name(f".{path.name}.part")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("wb") as stream:
-            yield stream, draft
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class Folder:
@@ -99,6 +87,8 @@ class Folder:
         self._claims: dict[str, tuple[str, str, str]] = {}
         folder.mkdir(parents=True, exist_ok=True)
         self._read_ledger()
+        for draft in folder.rglob(f".{'[0-9a-f]' * 12}.part"):  # left by a replay that was killed
+            draft.unlink()
 
     def _read_ledger(self) -> None:
         with (self._folder / LEDGER).open("a+b") as ledger:
@@ -119,7 +109,7 @@ class Folder:
         sound, changed = _fingerprint(recording)
         done = _digest(f"{self._recipe} {changed}".encode())
         for number in itertools.count(1):
-            name = f"{recording.place}.station{f'-{number}' * (number > 1)}{FORMATS[self._form].suffix}"
+            name = f"{recording.relative}.station{f'-{number}' * (number > 1)}{FORMATS[self._form].suffix}"
             path = self._folder / name
             if not os.path.lexists(path):
                 break
@@ -136,24 +126,24 @@ class Folder:
                 break  # Its name reached the disk before a power cut, and its content did not.
             if earlier[-1][2] == done:
                 return False  # The user has corrected it since.
-        self._claims[recording.place] = name, sound, done
+        self._claims[recording.relative] = name, sound, done
         return True
 
     @contextmanager
     def result(self, result: Result) -> Iterator[Write]:
         """What was heard of a damaged recording is kept, but does not count as done."""
-        if result.input.place not in self._claims:
+        if result.input.relative not in self._claims:
             yield lambda records: None
             return
-        name, sound, done = self._claims.pop(result.input.place)
-        with _draft(self._folder / name) as (stream, draft):
-            yield (write := _Writer(stream, self._form, self._layout))
-            stream.close()
-            if write.used:
-                entry = [LEDGER_VERSION, name, sound, _content(draft), None if result.fault else done]
-                with (self._folder / LEDGER).open("a") as ledger:
-                    ledger.write(json.dumps(entry) + "\n")
-                draft.replace(self._folder / name)
+        name, sound, done = self._claims.pop(result.input.relative)
+        with atomic_path(self._folder / name, sync=False) as draft:
+            with draft.open("wb") as stream:
+                yield (write := _Writer(stream, self._form, self._layout))
+            if not write.used:
+                return draft.unlink()
+            entry = [LEDGER_VERSION, name, sound, _content(draft), None if result.fault else done]
+            with (self._folder / LEDGER).open("a") as ledger:
+                ledger.write(json.dumps(entry) + "\n")
 
 
 def _fingerprint(recording: Input) -> tuple[str, int]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from station.protocol.fields import Fields
+from station.protocol.records import ClipRecord, Detected
 from station.replay.inputs import Input
 from station.replay.listen import Result
 
@@ -46,13 +46,13 @@ class Tally:
         if self._bar is not None and sys.stdout.isatty():
             self._bar.clear()
 
-    def heard(self, result: Result, records: Sequence[Fields]) -> None:
+    def heard(self, result: Result, records: Sequence[Detected]) -> None:
         for record in records:
-            if record["type"] == "clip":
-                self._seconds += record["end"] - record["start"]
-                self._clips.update(record["labels"])
+            if isinstance(record, ClipRecord):
+                self._seconds += record.seconds
+                self._clips.update(record.labels)
             else:
-                self._calls[record["label"]] += 1
+                self._calls[record.label] += 1
         self._show(result.progress * result.input.size)
 
     def finished(self, result: Result) -> None:

@@ -49,7 +49,7 @@ def replay(
         if link:
             from station.replay.publish import publisher
 
-            sinks.append(closing.enter_context(publisher(link, settings.model_id)))
+            sinks.append(closing.enter_context(publisher(link)))
         folder = None
         if output.path and output.is_folder:
             folder = Folder(output.path, output.form, layout, _recipe(settings))

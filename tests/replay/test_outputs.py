@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -118,3 +119,15 @@ def test_an_interrupted_replay_to_one_file_keeps_what_it_found_under_another_nam
         assert "found.jsonl.partial" in process.stderr.read()
     assert "0.wav" in (tmp_path / "found.jsonl.partial").read_text()
     assert not (tmp_path / "found.jsonl").exists()
+
+
+def test_the_released_ledger_resumes_and_the_released_columns_keep_their_places(replay):
+    frozen = Path(__file__).parents[1] / "fixtures/release_0_1"
+    shutil.copytree(frozen / "replay", ".", dirs_exist_ok=True)
+    for path in Path("recordings").rglob("*.*"):
+        os.utime(path, (1746230400, 1746230400))
+    command = "recordings", "--model", frozen / "bundles/networks", "--timezone", "Europe/Madrid", "--output"
+    assert "Passed over 3 files" in replay(*command, "results/").log
+    replay(*command, "new/")
+    for name, old in results("results").items():
+        assert results("new")[name].startswith(old.splitlines()[0] + b",")

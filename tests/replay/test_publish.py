@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from station.audio.files.identity import source_id
 from station.centre.ingest.ingestor import Message
 from station.link.journal.reader import read_journal
 from station.protocol import topics
-from station.replay.listen import source_id
 from tests.support.centre import exported, opened_store
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.recordings import audiomoth, guano, tone, wav, write

@@ -35,15 +35,23 @@ def test_the_records_are_the_detectors_with_the_files_name_and_time(replay, toad
     write(Path("pond/SITE_20270402_233000.wav"), toads, subtype="FLOAT")
     detector, start = Detector(Model.load(), 16000), datetime(2027, 4, 2, 21, 30, tzinfo=UTC)
     records = replay("pond", *JSONL, "--timezone", "Europe/Madrid").records
-    assert records == [
-        as_fields(
-            as_record(
-                item, time=format_time(start + timedelta(seconds=item.start)), file="pond/SITE_20270402_233000.wav"
-            )
-        )
+    context = {"file": "pond/SITE_20270402_233000.wav", "model": Model.load().id}
+    assert [record | {"id": None} for record in records] == [
+        as_fields(as_record(item, time=format_time(start + timedelta(seconds=item.start)), **context)) | {"id": None}
         for item in detector.feed(toads) + detector.flush()
     ]
     assert {label for *_, label in calls(records)} == {MIDWIFE, NATTERJACK}
+
+
+def test_a_calls_id_follows_its_sound_and_channel_and_not_the_name_container_or_link(replay, toads):
+    def ids(*arguments):
+        return [item["id"] for item in replay(*arguments, *JSONL).records if item["type"] == "call"]
+
+    sound = np.round(np.outer(toads[:80000], [1, 1]) * 32767).astype(np.int16)
+    first = ids(write(Path("a.wav"), sound))
+    assert first == ids(write(Path("b.flac"), sound), "--state-dir", "state")
+    others = ids("a.wav", "--channel", 2) + ids(write(Path("c.wav"), sound[:-1]))
+    assert len({*first, *others}) == 3 * len(first) > 0
 
 
 def test_a_real_recording_gives_its_species_and_a_plain_replay_imports_no_link(data):

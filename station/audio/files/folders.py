@@ -6,30 +6,15 @@ from pathlib import Path
 
 from station.errors import StationError
 
-READABLE = {
-    ".wav",
-    ".wave",
-    ".bwf",
-    ".rf64",
-    ".w64",
-    ".flac",
-    ".ogg",
-    ".oga",
-    ".opus",
-    ".mp3",
-    ".aif",
-    ".aiff",
-    ".aifc",
-}
-# These are found too, so that they are refused by name and not passed over.
-UNSUPPORTED = {".wac", ".w4v", ".m4a", ".aac", ".wma", ".amr"}
+READABLE = {".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"}
+# Those that cannot be read are found too, so that they are refused by name and not passed over.
+SUFFIXES = READABLE | {".aifc", ".wac", ".w4v", ".m4a", ".aac", ".wma", ".amr"}
 SYSTEM_FOLDERS = {"$RECYCLE.BIN", "System Volume Information", "__MACOSX", "lost+found", "@eaDir"}
 MAX_FILES = 1_000_000
 
 
 def is_audio(name: str) -> bool:
-    suffix = name[name.rfind(".") :].lower()
-    return suffix in READABLE or suffix in UNSUPPORTED
+    return name[name.rfind(".") :].lower() in SUFFIXES
 
 
 def walk(folder: Path, wanted: Callable[[str], bool], on_fault: Callable[[str], None]) -> Iterator[Path]:

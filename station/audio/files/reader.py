@@ -1,9 +1,10 @@
 """Audio files as mono samples, read in constant memory."""
 
+import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -12,7 +13,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from station.audio.channels import Mixer
-from station.audio.files.decoding import FFMPEG_HINT, UNKNOWN_LENGTH, open_sound, read_24_bits
+from station.audio.files.decoding import FFMPEG_HINT, UNKNOWN_LENGTH, Sound, open_sound, read_24_bits
 from station.audio.files.metadata import Metadata, read_metadata
 from station.audio.files.riff import read_wave
 from station.errors import StationError
@@ -20,6 +21,7 @@ from station.errors import StationError
 MIN_RATE, MAX_RATE = 8_000, 384_000
 MAX_WHOLE_SAMPLES = 2**29  # 2 GiB as float32
 LAST_PACKET_SAMPLES = 4096  # by which a sound Ogg file may fall short of its declared length
+PIECES, PIECE_SAMPLES = 8, 1024
 COMPRESSED = ("FLAC", "OGG", "MP3")
 
 TRIGGERED_NAME = re.compile(r"(?<![a-z])\d{6}T\.\w+$", re.IGNORECASE)
@@ -108,6 +110,18 @@ class AudioFile:
                 self.length = sum(map(len, again.frames()))
         return self.length / self.rate
 
+    def pieces(self) -> bytes:
+        """The length, and short pieces from start to end: of the samples where those are exact, else of the file."""
+        with suppress(soundfile.LibsndfileError):
+            if self.length and self._sound.subtype.startswith(("PCM", "FLOAT")) and not self._wave.unfinished:
+                with Sound(os.fsencode(self.path) if os.name == "posix" else self.path) as sound:
+                    starts = _spread(self.length, PIECE_SAMPLES)
+                    pieces = [sound.buffer_read(PIECE_SAMPLES, "float32") for _ in map(sound.seek, starts)]
+                return b"%d " % self.length + b"".join(pieces)
+        with self.path.open("rb") as stream:
+            size = stream.seek(0, os.SEEK_END)
+            return b"%d " % size + b"".join(stream.read(4096) for _ in map(stream.seek, _spread(size, 4096)))
+
     def frames(self) -> Iterator[NDArray[Any]]:
         """A second at a time, of shape (samples, channels): int16 where the file is, else float32.
 
@@ -184,6 +198,10 @@ class AudioFile:
         if self.seconds * self.rate > MAX_WHOLE_SAMPLES:
             limit = MAX_WHOLE_SAMPLES // self.rate // 60
             raise self._fault(f"longer than the {limit} minutes that can be held in memory at its rate. Split it.")
+
+
+def _spread(length: int, piece: int) -> list[int]:
+    return [max(length - piece, 0) * number // (PIECES - 1) for number in range(PIECES)]
 
 
 def _has_silence_mark(stream: BinaryIO) -> bool:

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from station.audio.files.reader import AudioFile, read_audio
 from station.errors import StationError
+from station.protocol.labels import species_of
 from station.training.data.discover import Entry, Reader
 from station.training.data.labels import Mark
-from station.training.data.names import Names, species
+from station.training.data.names import Names
 from station.training.data.splits import group_folds
 from station.training.data.tables import Faults, fold_name
 
@@ -148,7 +149,7 @@ def _labelled(entries: Sequence[Entry], names: Names, channel: int | None) -> li
                 spans.setdefault((key, round(mark.start, 3), round(mark.end, 3)), span)
         timed = {key for key, _, _ in spans}
         # A species' folder says less than the call types marked in it.
-        keys_heard = timed | (own - {species(key) for key in timed})
+        keys_heard = timed | (own - {species_of(key) for key in timed})
         unsure = {key for reading in [*whole, *doubted, *(reading for _, reading in marked)] for key in reading.unsure}
         unsure |= {key for reading in doubted for key in reading.sure}
         if unnamed:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from station.audio.files.folders import is_audio, walk
 from station.errors import StationError
+from station.protocol.labels import species_of
 from station.training.data.labels import Mark, read_marks, timed_mark
 from station.training.data.locate import Index, Tree
-from station.training.data.names import Names, species
+from station.training.data.names import Names
 from station.training.data.tables import Faults, Numbers, Row, fold_name, parse_table, read_text
 
 log = logging.getLogger(__name__)
@@ -205,10 +206,12 @@ class Reader:
 
     def _species_marked(self, entries: Iterable[Entry]) -> set[str]:
         written = {mark.label for entry in entries for mark in entry.marks or ()}
-        return {species(key) for text in written for key in self.names.read(text).sure}
+        return {species_of(key) for text in written for key in self.names.read(text).sure}
 
     def _named_as_labels(self, folders: Iterable[str], marked: set[str]) -> set[str]:
-        return {name for name in folders if name and (self.names.is_listed(name) or species(fold_name(name)) in marked)}
+        return {
+            name for name in folders if name and (self.names.is_listed(name) or species_of(fold_name(name)) in marked)
+        }
 
 
 def _top(root: Path, entry: Entry) -> str:

@@ -53,7 +53,7 @@ class Names:
     def is_listed(self, text: str) -> bool:
         """Whether the map or the known labels have it, or it stands for background."""
         key = fold_name(text)
-        return key in self._map or key in NO_FROG or any(key == species(label) for label in self._known)
+        return key in self._map or key in NO_FROG or any(key == species_of(label) for label in self._known)
 
     def spell(self, key: str) -> str:
         spellings = self._spellings[key]
@@ -76,11 +76,6 @@ class Names:
         if ANURASET_CODE.fullmatch(text):
             self._faults.append(f'The code "{text[:-2]}" comes with a quality grade. Give its label in a --label-map.')
         return text
-
-
-def species(key: str) -> str:
-    """A label without its call type."""
-    return species_of(key)
 
 
 def _read_map(path: Path, faults: Faults) -> dict[str, str]:

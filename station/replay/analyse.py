@@ -1,0 +1,69 @@
+"""`station.analyse`: a recording's calls and clips in one line, for notebooks and scripts."""
+
+import logging
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from station.audio.files.identity import stream_id
+from station.audio.files.metadata import parse_zone, start_time
+from station.audio.files.reader import AudioFile
+from station.detect.detector import Detector
+from station.detect.model import Model
+from station.errors import StationError
+from station.protocol.records import Call, Clip, Detection
+from station.replay.listen import detect, ready_model, time_at
+
+log = logging.getLogger(__name__)
+
+
+class Found(NamedTuple):
+    """`pandas.DataFrame` takes either list as it is."""
+
+    calls: list[Call]
+    clips: list[Clip]
+
+
+def analyse(
+    sound: str | os.PathLike[str] | ArrayLike,
+    rate: int | None = None,
+    *,
+    model: Model | str | os.PathLike[str] | None = None,
+    species: str | Collection[str] | None = None,
+    channel: int | None = None,
+    timezone: str | None = None,
+) -> Found:
+    """The calls and clips in an audio file, or in mono samples at `rate` Hz. Raises `StationError`.
+
+    The other arguments mean what `station replay`'s options do. `time` is UTC text, or None where it is not known.
+    """
+    if not isinstance(model, Model):
+        model = Model.load(Path(model)) if model else ready_model(None)
+    species = [species] if isinstance(species, str) else species
+    if isinstance(sound, str | os.PathLike):
+        if rate:
+            raise StationError("A file gives its own rate. Leave out rate=.")
+        with AudioFile(Path(sound).expanduser(), channel) as audio:
+            start, doubt = start_time(audio.metadata, parse_zone(timezone) if timezone else None)
+            detector = Detector(model, audio.rate, species=species, stream=stream_id(audio))
+            found = _sorted_out((item for batch in detect(detector, audio.blocks()) for item in batch), start)
+        for note in filter(None, [*audio.notes, doubt]):
+            log.warning("%s: %s", sound, note)
+        return found
+    if not rate or channel or timezone:
+        raise StationError("Samples need their rate, as in rate=48000. channel= and timezone= are for files.")
+    samples = np.ascontiguousarray(sound)
+    detector = Detector(model, int(rate), species=species, stream=f"{crc32(samples.data)} {len(samples)}")
+    return _sorted_out(detector.feed(samples) + detector.flush(), None)
+
+
+def _sorted_out(detections: Iterable[Detection], start: datetime | None) -> Found:
+    timed = [replace(item, time=time_at(start, item.start)) for item in detections]
+    return Found([item for item in timed if isinstance(item, Call)], [item for item in timed if isinstance(item, Clip)])
