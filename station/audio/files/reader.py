@@ -112,13 +112,11 @@ class AudioFile:
 
     def pieces(self) -> bytes:
         """The length, and short pieces from start to end: of the samples where those are exact, else of the file."""
-        with suppress(soundfile.LibsndfileError):
+        with self.path.open("rb", buffering=0) as stream:
             if self.length and self._sound.subtype.startswith(("PCM", "FLOAT")) and not self._wave.unfinished:
-                with Sound(os.fsencode(self.path) if os.name == "posix" else self.path) as sound:
-                    starts = _spread(self.length, PIECE_SAMPLES)
-                    pieces = [sound.buffer_read(PIECE_SAMPLES, "float32") for _ in map(sound.seek, starts)]
-                return b"%d " % self.length + b"".join(pieces)
-        with self.path.open("rb") as stream:
+                with suppress(soundfile.LibsndfileError), Sound(os.dup(stream.fileno())) as sound:
+                    starts = map(sound.seek, _spread(self.length, PIECE_SAMPLES))
+                    return b"%d " % self.length + b"".join(sound.read(PIECE_SAMPLES, "float32").data for _ in starts)
             size = stream.seek(0, os.SEEK_END)
             return b"%d " % size + b"".join(stream.read(4096) for _ in map(stream.seek, _spread(size, 4096)))
 
