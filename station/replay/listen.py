@@ -97,7 +97,7 @@ def _batches(result: Result, model: Model, settings: Settings) -> Iterator[list[
                     timezone=_zone_name(settings.zone or getattr(metadata.start, "tzinfo", None)),
                     labels=settings.labels,
                     false_clip_rate=model.false_clip_rate,
-                    false_rates=getattr(model, "false_rates", None),
+                    false_rates=model.false_rates and {label: model.false_rates[label] for label in settings.labels},
                     thresholds={label: model.thresholds[label] for label in settings.labels},
                     seconds=round(audio.seconds, 3),
                     source=source_id(path, settings.channel),

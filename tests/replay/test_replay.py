@@ -47,7 +47,7 @@ def test_a_calls_id_follows_its_sound_and_channel_and_not_the_name_container_or_
     def ids(*arguments):
         return [item["id"] for item in replay(*arguments, *JSONL).records if item["type"] == "call"]
 
-    sound = np.round(np.outer(toads[:80000], [1, 1]) * 32767).astype(np.int16)
+    sound = np.round(np.outer(toads[:240_000], [1, 1]) * 32767).astype(np.int16)
     first = ids(write(Path("a.wav"), sound))
     assert first == ids(write(Path("b.flac"), sound), "--state-dir", "state")
     others = ids("a.wav", "--channel", 2) + ids(write(Path("c.wav"), sound[:-1]))
