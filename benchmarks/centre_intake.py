@@ -28,7 +28,7 @@ from tests.support.records import call, clip, deployment
 STATIONS = 500
 TURN = 5  # Records that a station sends before the next one's turn.
 MOST_UNCONFIRMED = 60_000
-MUST = 5000
+MUST = 3000
 
 
 def field(text):

@@ -2,7 +2,7 @@
 
     python -m benchmarks.centre_pages [--postgres] [--folder DIR]
 
-Two simulated stations go through the centre's own store, and SQL copies them into a fleet of 500: twenty with 100
+Two simulated stations go through the centre's own ingestor, and SQL copies them into a fleet of 500: twenty with 100
 nights over two years, which fill the first page of the season, and 480 with one night. The database takes about
 7 GB, and is kept in the folder for the next run.
 """
@@ -21,10 +21,10 @@ import numpy as np
 from sqlalchemy import func, literal, select
 
 from station.centre.database import tables
-from station.centre.ingest.stream import Message
+from station.centre.ingest.ingestor import Message
 from station.demo import season
 from station.link.wire import encode
-from tests.support.centre import MIDWIFE, CentreProcess, notice, opened_store
+from tests.support.centre import MIDWIFE, CentreProcess, notice, opened_ingestor
 from tests.support.postgres import Postgres
 from tests.support.records import DUSK, LABELS, call, clip, deployment
 
@@ -68,31 +68,31 @@ def copy_station(connection, original, name):
         values = [changes.get(name, table.c[name]) for name in names]
         connection.execute(table.insert().from_select(names, select(*values).where(where)))
 
-    setup = select(tables.setups.c.id)
-    old = connection.execute(setup.filter_by(station=original)).scalar_one()
-    copy(tables.setups, tables.setups.c.id == old, station=literal(name))
-    new = connection.execute(setup.filter_by(station=name)).scalar_one()
+    deployment = select(tables.deployments.c.id)
+    old = connection.execute(deployment.filter_by(station=original)).scalar_one()
+    copy(tables.deployments, tables.deployments.c.id == old, station=literal(name))
+    new = connection.execute(deployment.filter_by(station=name)).scalar_one()
     for table in tables.listening, tables.positives:
-        copy(table, table.c.setup == old, setup=literal(new))
+        copy(table, table.c.deployment == old, deployment=literal(new))
     for table in tables.records, tables.journals, tables.stations:
         body = {"body": func.replace(table.c.body, original, name)} if table is tables.records else {}
-        copy(table, table.c.station == original, station=literal(name), setup=literal(new), **body)
+        copy(table, table.c.station == original, station=literal(name), deployment=literal(new), **body)
 
 
 def fill(database):
     """Goes on from wherever an earlier run stopped."""
-    with opened_store(database) as (store, engine):
+    with opened_ingestor(database) as (ingestor, engine):
         for kind, (count, years, nights) in FLEET.items():
             original, *copies = (f"{kind}-{number:03}" for number in range(count))
-            if original not in store.stations or not store.stations[original].status:
+            if original not in ingestor.stations or not ingestor.stations[original].status:
                 identity = {"station": original, "journal": "0000aaaa"}
                 numbered = enumerate(simulated_records(years, nights), 1)
                 made = (Message(*encode(record | identity | {"seq": seq})) for seq, record in numbered)
                 while batch := list(itertools.islice(made, 20_000)):
-                    store.add(batch)
-                store.add([notice("status", original, status="online")])
+                    ingestor.add(batch)
+                ingestor.add([notice("status", original, status="online")])
             for name in copies:
-                if name not in store.stations:
+                if name not in ingestor.stations:
                     with engine.begin() as connection:
                         copy_station(connection, original, name)
         with engine.begin() as connection:

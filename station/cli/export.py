@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from station.atomic import atomic_path
 from station.errors import StationError, needs_extra
 
 _SUFFIXES = {".csv": "csv", ".zip": "dwc"}
@@ -66,11 +67,5 @@ def _write(chunks: Iterator[bytes], output: Path | None) -> None:
             if old.read(13) == b"SQLite format":
                 raise StationError(f"{output} is a database or a journal. Give --output another name.")
     # An export that fails halfway must not look like a whole one, or replace one.
-    output.parent.mkdir(parents=True, exist_ok=True)
-    partial = output.with_name(f".{output.name}.partial")
-    try:
-        with partial.open("wb") as stream:
-            stream.writelines(chunks)
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_path(output) as draft, draft.open("wb") as stream:
+        stream.writelines(chunks)

@@ -14,8 +14,7 @@ from pydantic_core import from_json
 from station.audio.inputs.playback import Playback
 from station.centre.database import queries
 from station.centre.database.connection import open_database, sole_writer
-from station.centre.ingest.ingestor import Ingestor
-from station.centre.ingest.stream import Message
+from station.centre.ingest.ingestor import Ingestor, Message
 from station.centre.service import Centre, WebSettings, running_centre
 from station.daemon.config import load_config
 from station.daemon.service import run

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from station.centre.database.connection import open_database
-from tests.support.centre import opened_store
+from tests.support.centre import opened_ingestor
 from tests.support.postgres import Postgres
 
 
@@ -34,5 +34,5 @@ def database(request):
 
 @pytest.fixture
 def opened(database):
-    with opened_store(database) as both:
+    with opened_ingestor(database) as both:
         yield both

@@ -11,8 +11,7 @@ from station.centre.database.connection import open_database, sole_writer
 from station.centre.export.formats import export
 from station.centre.export.from_database import database_source
 from station.centre.ingest.context import Deployment
-from station.centre.ingest.ingestor import Ingestor
-from station.centre.ingest.stream import Message
+from station.centre.ingest.ingestor import Ingestor, Message
 from station.demo.season import HOURS, two_springs
 from station.link import wire
 from station.protocol import topics
@@ -46,14 +45,17 @@ class CentreProcess:
 
 
 @contextmanager
-def opened_store(database):
-    """A Store, and the engine through which to read what it commits."""
+def opened_ingestor(database):
+    """An Ingestor, and the engine through which to read what it commits."""
     engine = open_database(str(database))
     try:
         with sole_writer(engine) as connection:
             yield Ingestor(connection), engine
     finally:
         engine.dispose()
+
+
+opened_store = opened_ingestor
 
 
 def messages(records, station="pond", journal="0000aaaa", first=1, encoding="json"):
@@ -84,31 +86,31 @@ def exported(engine, **options):
 
 def simulated_hours(year, positive, rate):
     """A simulated year's clips, by night, as the tallies would hold them."""
-    setup, counts = Deployment(false_clip_rate=rate), positive.reshape(year.nights, HOURS, -1).sum(axis=2).tolist()
+    counts = positive.reshape(year.nights, HOURS, -1).sum(axis=2).tolist()
     return [
-        Hour(setup, year.start + timedelta(night), hour, 360, count, 360, None, None)
+        Hour(Deployment(), rate, year.start + timedelta(night), hour, 360, 3600, count, 360, None, None)
         for night, hours in enumerate(counts)
         for hour, count in enumerate(hours)
     ]
 
 
-def fill_with_a_fleet(store, engine):
+def fill_with_a_fleet(ingestor, engine):
     """Two simulated springs at three ponds, with reviews, and three stations in trouble."""
     well = {"microphone": "listening", "clock_set": True, "disk_free_mb": 21_400, "battery_v": 12.7, "noise_db": -61.0}
     for seed, name in enumerate(["simulated-dunes", "simulated-marsh", "simulated-quarry"]):
         spans = {NATTERJACK: (22 + 9 * seed, 92 + 9 * seed), MIDWIFE: (60, 125)}
         calls = [call(3.1 * i, label=[MIDWIFE, NATTERJACK][i % 3 == 0], chorus=i % 6 == 0) for i in range(6)]
-        store.add(messages([*two_springs(seed, spans, 2026), *calls], name))
-        store.add([notice("status", name, status="online"), notice("health", name, **well)])
+        ingestor.add(messages([*two_springs(seed, spans, 2026), *calls], name))
+        ingestor.add([notice("status", name, status="online"), notice("health", name, **well)])
     troubles = {
         "simulated-ditch": {"microphone": "absent", "problems": ['"USB PnP" is not plugged in.'], "clock_set": False},
         "simulated-weir": {"clipped_percent": 4.2, "disk_free_mb": 31},
     }
     for name, trouble in troubles.items():
         backlog = {"journal": "0000aaaa", "first_seq": 41, "last_seq": 2900, "backlog": 2800}
-        store.add(messages([call(i, clock_set=False) for i in range(3)], name, first=60))
-        store.add([notice("status", name, status="online"), notice("health", name, **well | trouble | backlog)])
-    store.add([notice("status", "simulated-weir", status="offline"), Message("anuran/v1/simulated-weir/clip", b"{")])
+        ingestor.add(messages([call(i, clock_set=False) for i in range(3)], name, first=60))
+        ingestor.add([notice("status", name, status="online"), notice("health", name, **well | trouble | backlog)])
+    ingestor.add([notice("status", "simulated-weir", status="offline"), Message("anuran/v1/simulated-weir/clip", b"{")])
     with engine.connect() as connection:
         queries.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 3, 28), "confirmed")
         queries.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 4, 24), "rejected")

@@ -21,8 +21,8 @@ from station.centre.analysis.season import (
     usual_first_month,
 )
 from station.centre.database.queries import label_names, read_reviews
-from station.centre.database.tables import listening, positives, setups
-from station.centre.ingest.writer import as_setup, parse_labels
+from station.centre.database.tables import deployments, listening, positives
+from station.centre.ingest.writer import as_deployment, parse_labels
 
 STATIONS_A_PAGE = 20
 
@@ -72,22 +72,25 @@ def read_hours(
     connection: Connection, stations: list[str], label: str, first: date = date.min, last: date = date.max
 ) -> dict[str, list[Hour]]:
     """By station, the hours in which this label was listened for."""
-    theirs = setups.c.station.in_(stations)
-    rows = connection.execute(select(setups).where(theirs))
-    listened = {row.id: (row.station, as_setup(row)) for row in rows if label in parse_labels(row.labels)}
-    same_hour = [positives.c[name] == listening.c[name] for name in ("setup", "night", "hour")]
+    theirs = deployments.c.station.in_(stations)
+    rows = connection.execute(select(deployments).where(theirs))
+    listened = {row.id: (row.station, as_deployment(row)) for row in rows if label in parse_labels(row.labels)}
+    same_hour = [positives.c[name] == listening.c[name] for name in ("deployment", "night", "hour")]
     hour = listening.c
     query = (
-        select(hour.setup, hour.night, hour.hour, hour.clips, func.coalesce(positives.c.clips, 0), hour.longest)
+        select(hour.deployment, hour.night, hour.hour, hour.clips, hour.seconds)
+        .add_columns(func.coalesce(positives.c.clips, 0), hour.longest)
         .add_columns(_mean(hour.temperature_sum, hour.temperature_clips), _mean(hour.noise_sum, hour.noise_clips))
         .outerjoin_from(listening, positives, and_(positives.c.label == label, *same_hour))
-        .where(hour.setup.in_(select(setups.c.id).where(theirs)), hour.night.between(first, last), hour.clips > 0)
+        .where(
+            hour.deployment.in_(select(deployments.c.id).where(theirs)), hour.night.between(first, last), hour.clips > 0
+        )
     )
     found: dict[str, list[Hour]] = defaultdict(list)
-    for setup_id, rows_of_setup in groupby(connection.execute(query).all(), itemgetter(0)):
-        if setup_id in listened:
-            station, setup = listened[setup_id]
-            found[station] += [Hour._make((setup, *row[1:])) for row in rows_of_setup]
+    for deployment_id, rows_of_deployment in groupby(connection.execute(query).all(), itemgetter(0)):
+        if deployment_id in listened:
+            station, deployment = listened[deployment_id]
+            found[station] += [Hour(deployment, deployment.false_rate(label), *row[1:]) for row in rows_of_deployment]
     return found
 
 
@@ -97,7 +100,9 @@ def _mean(total: Column, count: Column) -> ColumnElement[float]:
 
 def liveliest_label(connection: Connection, stations: list[str], labels: list[str]) -> str:
     """The label to show first: the one with most positive clips."""
-    theirs = positives.c.setup.in_(select(setups.c.id).where(setups.c.station.in_(stations[:STATIONS_A_PAGE])))
+    theirs = positives.c.deployment.in_(
+        select(deployments.c.id).where(deployments.c.station.in_(stations[:STATIONS_A_PAGE]))
+    )
     query = select(positives.c.label, func.sum(positives.c.clips)).where(theirs).group_by(positives.c.label)
     clips = dict(connection.execute(query).all())
     return max(labels, key=lambda label: clips.get(label, 0), default="")
@@ -147,7 +152,7 @@ def _model_changes(nights: list[Night]) -> list[ModelChange]:
 def read_seasons(
     connection: Connection, label: str, station: str | None, page: int, first_month: int | None
 ) -> Seasons:
-    sets = connection.execute(select(setups.c.station, setups.c.labels).distinct())
+    sets = connection.execute(select(deployments.c.station, deployments.c.labels).distinct())
     names = sorted({name for name, labels in sets if label in parse_labels(labels) and station in (None, name)})
     shown = names[(page - 1) * STATIONS_A_PAGE : page * STATIONS_A_PAGE]
     hours, reviews = read_hours(connection, shown, label), read_reviews(connection, shown, label)

@@ -9,6 +9,7 @@ from operator import mul
 from typing import Literal, NamedTuple
 
 from station.centre.ingest.context import Deployment
+from station.protocol.records import CLIP_SECONDS
 
 # A bird that fools the model goes on fooling it: three minutes on average.
 BURST_CLIPS = 18
@@ -28,10 +29,12 @@ Verdict = Literal["calling", "possible", "quiet", "confirmed", "rejected"]
 class Hour(NamedTuple):
     """One hour of the station's clock. `longest` is the longest unbroken listening in it, in clips."""
 
-    setup: Deployment
+    deployment: Deployment
+    false_rate: float
     night: date
     hour: int
     clips: int
+    seconds: float
     positive: int
     longest: int
     temperature_c: float | None
@@ -46,6 +49,7 @@ class Night:
     """Noon of `night` to the next noon. More than `needed` positive clips make a calling night."""
 
     night: date
+    listened_s: float
     clips: int
     positive: int
     needed: int
@@ -120,10 +124,11 @@ def judge_nights(hours: Iterable[Hour], reviews: Mapping[date, Review]) -> list[
 
 
 def _judge(hours: list[Hour], review: Review | None, z: float) -> Night:
-    setups, (night, *_), _, counts, positives, longest, temperatures, noises = zip(*hours, strict=True)
+    deployments, rates, (night, *_), _, counts, seconds, positives, longest, temperatures, noises = zip(
+        *hours, strict=True
+    )
     clips, positive = sum(counts), sum(positives)
-    # One resident bird can put all of a model's false clips on the same species.
-    expected = sum(map(mul, counts, [setup.false_clip_rate for setup in setups]))
+    expected = sum(map(mul, seconds, rates)) / CLIP_SECONDS
     # A recorder that listens for a minute at a time catches only that much of a burst.
     burst = min(BURST_CLIPS, max(1, max(longest) / 2))
     needed = int(false_clip_limit(expected, burst, z))
@@ -132,14 +137,15 @@ def _judge(hours: list[Hour], review: Review | None, z: float) -> Night:
         verdict = "calling"
     elif positive > min(false_clip_limit(expected, burst, POSSIBLE_Z), clips * BRIEF_SHARE):
         verdict = "possible"
-    site = setups[0]
+    site = deployments[0]
     models: tuple[str, ...] = (site.model,)
-    if setups.count(site) < len(setups):
+    if deployments.count(site) < len(deployments):
         hours = sorted(hours, key=Hour.order)
-        site = max(hours, key=lambda hour: (hour.positive, hour.clips)).setup
-        models = tuple(dict.fromkeys(hour.setup.model for hour in hours))
+        site = max(hours, key=lambda hour: (hour.positive, hour.clips)).deployment
+        models = tuple(dict.fromkeys(hour.deployment.model for hour in hours))
     return Night(
         night=night,
+        listened_s=round(sum(seconds), 2),
         clips=clips,
         positive=positive,
         needed=needed,
@@ -198,7 +204,7 @@ def temperature_bands(stations: Iterable[tuple[list[Hour], list[Night]]], first_
     bands: dict[tuple[int, int], TemperatureBand] = {}
     for hours, nights in stations:
         about = {night.night: (season_year(night.night, first_month), night.calling) for night in nights}
-        for _, night, _, clips, positive, _, temperature, _ in hours:
+        for _, _, night, _, clips, _, positive, _, temperature, _ in hours:
             if temperature is not None:
                 year, calling = about[night]
                 key = year, int(temperature // TEMPERATURE_STEP) * TEMPERATURE_STEP

@@ -1,12 +1,12 @@
 """Opening the centre's database, on SQLite or PostgreSQL, at the schema that this release uses."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from station.errors import StationError
 from station.link.wire import to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 _DRIVERS = {"sqlite": "sqlite", "postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg"}
@@ -70,11 +70,11 @@ def sole_writer(engine: Engine) -> Iterator[Connection]:
     taken = StationError(f"Another centre is using {name_of(engine)}. Stop it, or give this one its own --db.")
     with engine.connect() as connection:
         if engine.name == "sqlite":
-            with Path(f"{engine.url.database}.lock").open("w") as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise taken from None
+            try:
+                lock = FileLock(f"{engine.url.database}.lock").acquire(timeout=0)
+            except Timeout:
+                raise taken from None
+            with lock:
                 connection.exec_driver_sql("PRAGMA cache_size = -65536")
                 connection.exec_driver_sql("PRAGMA wal_autocheckpoint = 16384")
                 yield connection
@@ -146,6 +146,8 @@ def _migrate(connection: Connection, create: bool) -> None:
     if int(version) < FORMAT_VERSION:
         from alembic import command, config  # Slow to import, and seldom needed.
 
+        from station.centre.ingest.writer import RecordWriter
+
         if on_sqlite:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             # The driver starts no transaction for a change of schema, and half a migration could not be resumed.
@@ -153,4 +155,5 @@ def _migrate(connection: Connection, create: bool) -> None:
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         command.upgrade(settings, "head")
+        RecordWriter(connection).rebuild()
         connection.commit()

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any, Literal
 
-from pydantic_core import from_json
 from sqlalchemy import Connection, select
 
 from station.centre.analysis.season import Review
 from station.centre.database import tables
 from station.centre.database.connection import upsert
-from station.centre.database.tables import records, reviews, setups
+from station.centre.database.tables import deployments, records, reviews
 from station.centre.ingest.context import local_time
 from station.centre.ingest.received import ReceivedRanges, StationState
-from station.centre.ingest.writer import as_setup, parse_labels
+from station.centre.ingest.writer import as_deployment, parse_labels
 from station.protocol.health import MAX_CLIPPED_PERCENT, MIN_FREE_MB
 from station.protocol.nights import night_of
 from station.protocol.ranges import size
+from station.protocol.records import CallRecord, validator
 
 LONGEST_GAP_LIST = 50
 OUT_OF_TOUCH_SECONDS = 86_400
@@ -95,25 +95,25 @@ def station_names(connection: Connection) -> list[str]:
 
 
 def label_names(connection: Connection, station: str | None = None) -> list[str]:
-    query = select(setups.c.labels).distinct()
-    lists = connection.scalars(query.where(setups.c.station == station) if station else query)
+    query = select(deployments.c.labels).distinct()
+    lists = connection.scalars(query.where(deployments.c.station == station) if station else query)
     return sorted({label for labels in lists for label in parse_labels(labels)})
 
 
 def list_stations(connection: Connection, only: str | None = None) -> list[Station]:
     """Those that need a visit come first."""
     stations, journals = tables.stations, tables.journals
-    ledgers = defaultdict(list)
+    by_station = defaultdict(list)
     for row in connection.execute(select(journals).filter_by(station=only) if only else select(journals)):
-        ledgers[row.station].append(ReceivedRanges(*row))
-    query = select(setups.c.latitude, setups.c.longitude, setups.c.timezone, stations)
-    query = query.outerjoin_from(stations, setups, stations.c.setup == setups.c.id)
+        by_station[row.station].append(ReceivedRanges(*row))
+    query = select(deployments.c.latitude, deployments.c.longitude, deployments.c.timezone, stations)
+    query = query.outerjoin_from(stations, deployments, stations.c.deployment == deployments.c.id)
     found = []
     for latitude, longitude, timezone, *columns in connection.execute(
         query.where(stations.c.station == only) if only else query
     ):
         station = StationState(*columns)
-        theirs = ledgers[station.station]
+        theirs = by_station[station.station]
         found.append(
             Station(
                 station=station.station,
@@ -121,9 +121,9 @@ def list_stations(connection: Connection, only: str | None = None) -> list[Stati
                 last_heard=_utc(station.last_heard),
                 needs=_needs(station),
                 problems=station.health.get("problems", []),
-                records=sum(size(ledger.held) for ledger in theirs),
-                backlog=sum(_backlog(ledger, station.health) for ledger in theirs),
-                lost=sum(ledger.lost_count for ledger in theirs),
+                records=sum(size(received.held) for received in theirs),
+                backlog=sum(_backlog(received, station.health) for received in theirs),
+                lost=sum(received.lost_count for received in theirs),
                 untimed=station.untimed,
                 set_aside=station.set_aside,
                 latitude=latitude,
@@ -158,17 +158,17 @@ def _needs(station: StationState) -> list[str]:
     return [need for need, found in checks.items() if found] or (["check"] if health.get("problems") else [])
 
 
-def _backlog(ledger: ReceivedRanges, health: dict[str, Any]) -> int:
-    made = health.get("last_seq", 0) if health.get("journal") == ledger.journal else 0
-    return size(ledger.outstanding(made))
+def _backlog(received: ReceivedRanges, health: dict[str, Any]) -> int:
+    made = health.get("last_seq", 0) if health.get("journal") == received.journal else 0
+    return size(received.outstanding(made))
 
 
 def station_faults(connection: Connection, station: str) -> Faults:
     gaps = []
     for row in connection.execute(select(tables.journals).where(tables.journals.c.station == station)):
-        ledger = ReceivedRanges(*row)
-        gaps += [Gap(ledger.journal, first, last, True, None) for first, last in ledger.lost[-LONGEST_GAP_LIST:]]
-        gaps += [Gap(ledger.journal, first, last, False, None) for first, last in ledger.missing[:LONGEST_GAP_LIST]]
+        received = ReceivedRanges(*row)
+        gaps += [Gap(received.journal, first, last, True, None) for first, last in received.lost[-LONGEST_GAP_LIST:]]
+        gaps += [Gap(received.journal, first, last, False, None) for first, last in received.missing[:LONGEST_GAP_LIST]]
     gaps = gaps[: 2 * LONGEST_GAP_LIST]
     for gap in gaps:
         before = records.c.station == station, records.c.journal == gap.journal, records.c.seq == gap.first - 1
@@ -182,7 +182,7 @@ def station_faults(connection: Connection, station: str) -> Faults:
 
 def recent_calls(connection: Connection, station: str | None, label: str | None, limit: int) -> list[Call]:
     """The last to arrive come first."""
-    query = select(records.c.time, records.c.setup, records.c.body).where(
+    query = select(records.c.time, records.c.deployment, records.c.body).where(
         records.c.label.is_not(None), records.c.counted
     )
     if station and label:
@@ -192,26 +192,16 @@ def recent_calls(connection: Connection, station: str | None, label: str | None,
         column = records.c.label if label else records.c.station
         query = query.where(column.between(wanted, wanted)).order_by(column.desc())
     rows = connection.execute(query.order_by(records.c.id.desc()).limit(limit)).all()
-    used = connection.execute(select(setups).where(setups.c.id.in_({row.setup for row in rows})))
-    setup_of = {row.id: as_setup(row) for row in used}
-    bodies = [from_json(row.body) for row in rows]
-    verdicts = read_reviews(connection, {body["station"] for body in bodies}, label)
+    used = connection.execute(select(deployments).where(deployments.c.id.in_({row.deployment for row in rows})))
+    deployment_of = {row.id: as_deployment(row) for row in used}
+    made = [validator(CallRecord).validate_json(row.body) for row in rows]
+    verdicts = read_reviews(connection, {call.station for call in made}, label)
     calls = []
-    for row, body in zip(rows, bodies, strict=True):
-        local = None if row.time is None else local_time(row.time, setup_of[row.setup])
-        calls.append(
-            Call(
-                station=body["station"],
-                label=body["label"],
-                time=local,
-                seconds=round(body["end"] - body["start"], 3),
-                score=body["score"],
-                peak_hz=body.get("peak_hz"),
-                snr_db=body.get("snr_db"),
-                chorus=body.get("chorus", False),
-                review=verdicts[body["station"], body["label"]].get(night_of(local)) if local else None,
-            )
-        )
+    for row, call in zip(rows, made, strict=True):
+        local = None if row.time is None else local_time(row.time, deployment_of[row.deployment])
+        review = verdicts[call.station, call.label].get(night_of(local)) if local else None
+        sound = round(call.end - call.start, 3), call.score, call.peak_hz, call.snr_db, call.chorus
+        calls.append(Call(call.station, call.label, local, *sound, review))
     return calls
 
 

@@ -36,7 +36,7 @@ stations = Table(
     Column("status", Text),
     Column("last_heard", Double),
     Column("health", JSON, nullable=False),
-    Column("setup", Integer),
+    Column("deployment", Integer),
     Column("untimed", BigInteger, nullable=False),
     Column("set_aside", BigInteger, nullable=False),
 )
@@ -58,7 +58,7 @@ journals = Table(
     Column("last_heard", Double, nullable=False),
 )
 
-# `body` is the record as sent and never changes. `time`, `setup` and `counted` follow from other records.
+# `body` is the record as sent and never changes. `time`, `deployment` and `counted` follow from other records.
 records = Table(
     "records",
     metadata,
@@ -72,7 +72,7 @@ records = Table(
     Column("mono", Double),
     Column("source", Text),
     Column("time", Double),
-    Column("setup", Integer, nullable=False),
+    Column("deployment", Integer, nullable=False),
     Column("counted", Boolean, nullable=False),
     Column("body", Text, nullable=False),
     Index("records_identity", "station", "journal", "seq", unique=True),
@@ -85,14 +85,14 @@ records = Table(
     _partial("calls_by_both", "station", "label", "id", where="label IS NOT NULL"),
 )
 
-setups = Table(
-    "setups",
+deployments = Table(
+    "deployments",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("station", Text, nullable=False, index=True),
     Column("model", Text, nullable=False),
     Column("labels", Text, nullable=False),
-    Column("false_clip_rate", Double, nullable=False),
+    Column("false_rates", Text, nullable=False),
     Column("latitude", Double),
     Column("longitude", Double),
     Column("timezone", Text),
@@ -112,10 +112,11 @@ passes = Table(
 listening = Table(
     "listening",
     metadata,
-    Column("setup", Integer, primary_key=True),
+    Column("deployment", Integer, primary_key=True),
     Column("night", Date, primary_key=True),
     Column("hour", Integer, primary_key=True),
     Column("clips", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False, server_default="0"),
     Column("temperature_sum", Double, nullable=False),
     Column("temperature_clips", BigInteger, nullable=False),
     Column("noise_sum", Double, nullable=False),
@@ -127,7 +128,7 @@ listening = Table(
 positives = Table(
     "positives",
     metadata,
-    Column("setup", Integer, primary_key=True),
+    Column("deployment", Integer, primary_key=True),
     Column("label", Text, primary_key=True),
     Column("night", Date, primary_key=True),
     Column("hour", Integer, primary_key=True),

@@ -9,12 +9,12 @@ from sqlalchemy import Connection, select
 from station.centre.analysis.activity import read_hours
 from station.centre.analysis.season import Hour
 from station.centre.database.queries import label_names, read_reviews, station_names
-from station.centre.database.tables import records, setups
+from station.centre.database.tables import deployments, records
 from station.centre.export.source import Entry, Source
 from station.centre.ingest.context import Deployment, RecordContext
-from station.centre.ingest.writer import as_setup
+from station.centre.ingest.writer import as_deployment
 from station.errors import StationError
-from station.protocol.fields import Fields, format_time
+from station.protocol.fields import Fields, format_time, timestamp
 
 
 def database_source(connection: Connection, station: str | None = None) -> Source:
@@ -24,13 +24,17 @@ def database_source(connection: Connection, station: str | None = None) -> Sourc
     stations = [station] if station else stations
 
     def entries() -> Iterator[Entry]:
-        query = select(records.c.body, records.c.time, records.c.setup, records.c.counted)
+        query = select(records.c.body, records.c.time, records.c.deployment, records.c.counted)
         query = query.order_by(records.c.station, records.c.journal, records.c.seq).execution_options(yield_per=2000)
         known: dict[int, Deployment] = {}
-        for body, time, setup, counted in connection.execute(query.filter_by(station=station) if station else query):
-            if setup not in known:
-                known[setup] = as_setup(connection.execute(select(setups).filter_by(id=setup)).one())
-            yield Entry(_corrected(from_json(body), time), RecordContext(time, known[setup]), counted)
+        for body, time, deployment, counted in connection.execute(
+            query.filter_by(station=station) if station else query
+        ):
+            if deployment not in known:
+                known[deployment] = as_deployment(
+                    connection.execute(select(deployments).filter_by(id=deployment)).one()
+                )
+            yield Entry(_corrected(from_json(body), time), RecordContext(time, known[deployment]), counted)
 
     def hours() -> Iterator[tuple[str, str, list[Hour]]]:
         for name in stations:
@@ -41,7 +45,7 @@ def database_source(connection: Connection, station: str | None = None) -> Sourc
 
 
 def _corrected(record: Fields, time: float | None) -> Fields:
-    if time is None or (record.get("clock_set", True) and datetime.fromisoformat(record["time"]).timestamp() == time):
+    if time is None or (record.get("clock_set", True) and timestamp(record["time"]) == time):
         return record
     true = format_time(datetime.fromtimestamp(time, UTC))
     return record | {"time": true, "recorded_time": record["time"], "clock_set": True}

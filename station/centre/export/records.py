@@ -17,16 +17,20 @@ from station.centre.ingest.context import Deployment, local_time
 from station.centre.ingest.passes import HEARD
 from station.protocol.fields import Fields
 from station.protocol.nights import night_of
+from station.protocol.records import CallRecord, ClipRecord, SummaryRecord, columns, columns_by_label
 from station.spreadsheet import as_text
 
 log = logging.getLogger(__name__)
 
-CSV_FIELDS = (
+_HEARD = CallRecord, ClipRecord, SummaryRecord
+# These keep their places, and whatever else the records hold follows them.
+_LEADING = (
     *("station", "type", "time", "night", "label", "score", "peak_hz", "snr_db", "chorus", "labels"),
     *("confirmed", "rejected", "noise_db", "temperature_c", "inside_temperature_c", "clips", "start", "end", "file"),
     *("latitude", "longitude", "model", "clock_set", "recorded_time", "journal", "seq"),
 )
-_BY_LABEL = ("scores", "votes", "calls", "positive")
+CSV_FIELDS = tuple(dict.fromkeys(_LEADING + columns(*_HEARD)))
+_BY_LABEL = columns_by_label(*_HEARD)
 _CHUNK = 1000
 
 
@@ -41,20 +45,22 @@ def csv_table(source: Source, every_replay: bool = False) -> Iterator[bytes]:
     fields = [*CSV_FIELDS, "superseded"] if every_replay else CSV_FIELDS
     blanks = [None] * len(source.labels)
 
-    def row(record: Fields, setup: Deployment) -> list[Any]:
-        record = {"latitude": setup.latitude, "longitude": setup.longitude} | record
+    def row(record: Fields, deployment: Deployment) -> list[Any]:
+        record = {"latitude": deployment.latitude, "longitude": deployment.longitude} | record
         cells = [record.get(field) for field in fields]
         for field in _BY_LABEL:
             values = record.get(field)
             if isinstance(values, dict):
                 # A label that was not listened for is blank; one that was, and was not heard, is 0.
-                cells += [values.get(label, 0 if label in setup.labels else None) for label in source.labels]
+                cells += [values.get(label, 0 if label in deployment.labels else None) for label in source.labels]
             else:
                 cells += blanks
         return cells
 
     header = [*fields, *(f"{field} {label}" for field in _BY_LABEL for label in source.labels)]
-    heard = (row(record, setup) for record, setup in _reviewed(source, every_replay) if record["type"] in HEARD)
+    heard = (
+        row(record, deployment) for record, deployment in _reviewed(source, every_replay) if record["type"] in HEARD
+    )
     return delimited(chain([header], heard))
 
 
@@ -77,18 +83,18 @@ def _reviewed(source: Source, every_replay: bool) -> Iterator[tuple[Fields, Depl
         for night, verdict in nights.items():
             reviews[station, night][label] = verdict
     left_out = 0
-    for record, (time, setup), counted in source.entries():
+    for record, (time, deployment), counted in source.entries():
         if not counted and not every_replay:
             left_out += 1
             continue
         if not counted:
             record["superseded"] = True
         if record["type"] in HEARD and time is not None:
-            night = night_of(local_time(time, setup))
+            night = night_of(local_time(time, deployment))
             record["night"] = night.isoformat()
             for label, verdict in reviews.get((record["station"], night), {}).items():
                 _follow(record, label, verdict)
-        yield record, setup
+        yield record, deployment
     if left_out:
         log.info("Left out %d records of recordings that were replayed again. --every-replay keeps them.", left_out)
 

@@ -13,7 +13,7 @@ class Entry(NamedTuple):
     """A record with its time corrected. It is not `counted` if another replay of its recording stands in its place."""
 
     record: Fields
-    place: RecordContext
+    context: RecordContext
     counted: bool
 
 

@@ -3,19 +3,18 @@
 import logging
 import time
 from contextlib import suppress
-from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
 from station.centre.database import tables
 from station.centre.database.connection import cause_of, upsert
+from station.centre.ingest.context import Received
 from station.centre.ingest.received import ReceivedRanges, StationState
-from station.centre.ingest.stream import Message
 from station.centre.ingest.writer import RecordWriter
 from station.link import wire
 from station.protocol import topics
-from station.protocol.fields import Fields
+from station.protocol.fields import Fields, timestamp
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +26,14 @@ _EXCERPT_BYTES = 500
 Key = tuple[str, str]
 
 
+class Message(NamedTuple):
+    """`retained` means that the broker kept it from some earlier time."""
+
+    topic: str
+    payload: bytes
+    retained: bool = False
+
+
 class Committed(NamedTuple):
     """Journals, by station and id, that were heard from; and those of them that reported their status or health."""
 
@@ -35,7 +42,7 @@ class Committed(NamedTuple):
 
 
 class Ingestor:
-    """Needs the connection of `sole_writer`. If `add` raises, the database is at fault: make a new Store."""
+    """Needs the connection of `sole_writer`. If `add` raises, the database is at fault: make a new one."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -50,8 +57,8 @@ class Ingestor:
             stations = self._connection.execute(select(tables.stations))
             self.stations = {row.station: StationState(*row) for row in stations}
             journals = self._connection.execute(select(tables.journals))
-            self.ledgers = {(row.station, row.journal): ReceivedRanges(*row) for row in journals}
-            self._archive = RecordWriter(self._connection)
+            self.journals = {(row.station, row.journal): ReceivedRanges(*row) for row in journals}
+            self._writer = RecordWriter(self._connection)
         self._begin_batch()
 
     def _begin_batch(self) -> None:
@@ -83,7 +90,7 @@ class Ingestor:
             self._write([])
         return self._committed
 
-    def _read(self, message: Message) -> Fields | None:
+    def _read(self, message: Message) -> Received | None:
         """Note what the message says, and give its record if that is new."""
         try:
             if len(message.payload) > wire.MAX_BYTES:
@@ -94,7 +101,7 @@ class Ingestor:
                 if kind in ("status", "health") and message.payload:
                     self._note(kind, wire.decode_notice(message.topic, message.payload), message.retained)
                 return None
-            record = wire.decode(message.topic, message.payload, self._archive.layouts[name])
+            received = Received.of(wire.decode(message.topic, message.payload, self._writer.layouts[name]))
         except wire.UnknownLayout:
             self._set_aside(message, "packed for a deployment record that has not come; it will be asked for again")
             return None
@@ -102,10 +109,10 @@ class Ingestor:
             self._set_aside(message, str(error))
             return None
         self._station(name).last_heard = self._now
-        if not self._ledger(name, record["journal"]).accept(record):
+        if not self._journal(name, received.journal).accept(received):
             return None
-        self._archive.learn_layout(record)
-        return record
+        self._writer.learn_layout(received)
+        return received
 
     def _note(self, kind: str, notice: Fields, retained: bool) -> None:
         station = self._station(notice["station"])
@@ -116,12 +123,12 @@ class Ingestor:
         if not retained and notice.get("status") != "offline":
             station.last_heard = self._now
         elif kind == "health" and notice.get("time"):
-            sent = min(datetime.fromisoformat(notice["time"]).timestamp(), self._now)
+            sent = min(timestamp(notice["time"]), self._now)
             station.last_heard = max(station.last_heard or 0, sent)
         if journal := notice.get("journal"):
-            ledger = self._ledger(station.station, journal)
+            ranges = self._journal(station.station, journal)
             if kind == "health":
-                ledger.learn(notice)
+                ranges.learn(notice)
             self._committed.reported.add((station.station, journal))
 
     def _set_aside(self, message: Message, reason: str) -> None:
@@ -142,22 +149,22 @@ class Ingestor:
         self._touched.add(name)
         return self.stations.get(name) or self.stations.setdefault(name, StationState(name))
 
-    def _ledger(self, station: str, journal: str) -> ReceivedRanges:
+    def _journal(self, station: str, journal: str) -> ReceivedRanges:
         key = station, journal
         self._committed.heard.add(key)
-        ledger = self.ledgers.get(key) or self.ledgers.setdefault(key, ReceivedRanges(*key))
-        ledger.last_heard = self._now
-        return ledger
+        ranges = self.journals.get(key) or self.journals.setdefault(key, ReceivedRanges(*key))
+        ranges.last_heard = self._now
+        return ranges
 
-    def _write(self, records: list[Fields]) -> None:
-        for name, change in self._archive.add(records).items():
+    def _write(self, records: list[Received]) -> None:
+        for name, change in self._writer.add(records).items():
             self.stations[name].untimed += change
-        for record in records:
-            if record["type"] == "deployment":
-                newest = record | {"seq": self.ledgers[record["station"], record["journal"]].last}
-                self.stations[record["station"]].setup = self._archive.setup_of(newest)
+        for one in records:
+            if one.record.type == "deployment":
+                newest = one._replace(seq=self.journals[one.station, one.journal].last)
+                self.stations[one.station].deployment = self._writer.deployment_of(newest)
         upsert(self._connection, tables.stations, [vars(self.stations[name]) for name in self._touched])
-        upsert(self._connection, tables.journals, [vars(self.ledgers[key]) for key in self._committed.heard])
+        upsert(self._connection, tables.journals, [vars(self.journals[key]) for key in self._committed.heard])
         if self._aside:
             aside = tables.set_aside
             self._connection.execute(aside.insert(), self._aside)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from station.protocol.fields import Fields
+from station.centre.ingest.context import Received
+from station.protocol.records import Record, ReplayRecord
 
 HEARD = frozenset({"call", "clip", "summary"})
 
@@ -15,15 +16,11 @@ class Pass:
     records: int | None = None
     finished: str | None = None
 
-    def learn(self, record: Fields) -> None:
-        if record["type"] == "replay":
-            self.records, self.finished = record["records"], record["finished"]
-        elif record["type"] in HEARD:
+    def learn(self, record: Record) -> None:
+        if isinstance(record, ReplayRecord):
+            self.records, self.finished = record.records, record.finished
+        elif record.type in HEARD:
             self.held += 1
-
-
-def in_a_pass(record: Fields) -> bool:
-    return "source" in record and "replay" in record
 
 
 def counted_pass(passes: dict[str, Pass]) -> str:
@@ -37,8 +34,9 @@ def counted_pass(passes: dict[str, Pass]) -> str:
     return max(passes, key=rank)
 
 
-def counts(record: Fields, counted: dict[tuple[str, str], str]) -> bool:
+def counts(received: Received, counted: dict[tuple[str, str], str]) -> bool:
     """Whether a record counts, given the counted pass by station and source."""
-    if record["type"] not in HEARD or not in_a_pass(record):
+    record = received.record
+    if record.type not in HEARD or not (record.source and record.replay):
         return True
-    return counted.get((record["station"], record["source"]), record["replay"]) == record["replay"]
+    return counted.get((received.station, record.source), record.replay) == record.replay

@@ -12,7 +12,7 @@ LAST_REPEAT_SECONDS = 600.0
 
 
 @dataclass
-class _Answer:
+class _Sent:
     sent_at: float = -math.inf
     payload: bytes = b""
     patience: float = FIRST_REPEAT_SECONDS
@@ -21,32 +21,32 @@ class _Answer:
 class ReceiptScheduler:
     """For one connection to the broker. Times are monotonic seconds."""
 
-    def __init__(self, store: Ingestor, heard_since: float) -> None:
+    def __init__(self, ingestor: Ingestor, heard_since: float) -> None:
         """Every journal heard from since that time of day is due at once, the newest last so that it stays retained."""
-        self._store = store
-        self._last: dict[Key, _Answer] = {}
-        recent = [key for key, ledger in store.ledgers.items() if ledger.last_heard > heard_since]
-        self._due = dict.fromkeys(sorted(recent, key=lambda key: store.ledgers[key].last_heard), -math.inf)
+        self._ingestor = ingestor
+        self._last: dict[Key, _Sent] = {}
+        recent = [key for key, received in ingestor.journals.items() if received.last_heard > heard_since]
+        self._due = dict.fromkeys(sorted(recent, key=lambda key: ingestor.journals[key].last_heard), -math.inf)
 
     def schedule(self, committed: Committed) -> None:
         for key in committed.heard:
-            pause = self._store.stations[key[0]].health_seconds
+            pause = self._ingestor.stations[key[0]].health_seconds
             if key in committed.reported:
                 pause = 0
-            elif pause <= 60 or self._store.ledgers[key].missing:
+            elif pause <= 60 or self._ingestor.journals[key].missing:
                 pause = SOONEST_SECONDS
-            self._due[key] = min(self._due.get(key, math.inf), self._last.get(key, _Answer()).sent_at + pause)
+            self._due[key] = min(self._due.get(key, math.inf), self._last.get(key, _Sent()).sent_at + pause)
 
     def take_due(self, now: float) -> list[tuple[str, bytes]]:
         """Topics and payloads to publish now."""
         return [self._take(key, now) for key in [key for key, due in self._due.items() if due <= now]]
 
     def _take(self, key: Key, now: float) -> tuple[str, bytes]:
-        stored, last = self._store.ledgers[key].stored(), self._last.get(key, _Answer())
-        payload = stored.encode()
+        receipt, last = self._ingestor.journals[key].receipt(), self._last.get(key, _Sent())
+        payload = receipt.encode()
         patience = min(2 * last.patience, LAST_REPEAT_SECONDS) if payload == last.payload else FIRST_REPEAT_SECONDS
-        self._last[key] = _Answer(now, payload, patience)
-        if stored.missing:
+        self._last[key] = _Sent(now, payload, patience)
+        if receipt.missing:
             self._due[key] = now + patience
         else:
             del self._due[key]

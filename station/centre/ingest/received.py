@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from station.link import wire
-from station.protocol.fields import Fields
+from station.centre.ingest.context import Received
+from station.protocol.fields import MAX_SEQ, Fields
+from station.protocol.health import HEALTH_SECONDS
 from station.protocol.ranges import Ranges, include, size, without
+from station.protocol.receipts import MAX_RANGES, Receipt
+from station.protocol.records import LossRecord
 
 
 @dataclass
@@ -21,7 +24,7 @@ class StationState:
     def health_seconds(self) -> float:
         """How often the station reports: more than a minute on a metered link."""
         seconds = self.health.get("interval_s")
-        return min(max(seconds, 60), 86_400) if isinstance(seconds, int | float) else 60
+        return min(max(seconds, HEALTH_SECONDS), 86_400) if isinstance(seconds, int | float) else HEALTH_SECONDS
 
 
 @dataclass
@@ -44,21 +47,21 @@ class ReceivedRanges:
     earlier_time: str | None = None
     last_heard: float = 0.0
 
-    def accept(self, record: Fields) -> bool:
+    def accept(self, received: Received) -> bool:
         """Note a record, and say whether it is new."""
-        last = self.last
-        if not include(self.held, record["seq"], record["seq"]):
+        last, seq, record = self.last, received.seq, received.record
+        if not include(self.held, seq, seq):
             return False
-        if record["seq"] > last:
-            boot = record.get("boot", self.boot)
+        if seq > last:
+            boot = record.boot or self.boot
             if boot != self.boot and self.last_time and not self.earlier:
                 self.earlier, self.earlier_time = last, self.last_time
-            self.boot, self.last_time = boot, record.get("time")
-        if record["type"] == "loss":
-            if "first_seq" in record and "last_seq" in record:
-                include(self.gone, record["first_seq"], min(record["last_seq"], record["seq"]))
-            elif record["reason"] != "kept":
-                self.dropped = min(self.dropped + (record["records"] or 0), 2**53)
+            self.boot, self.last_time = boot, record.time
+        if isinstance(record, LossRecord):
+            if record.first_seq and record.last_seq:
+                include(self.gone, record.first_seq, min(record.last_seq, seq))
+            elif record.reason != "kept":
+                self.dropped = min(self.dropped + (record.records or 0), MAX_SEQ)
         return True
 
     def learn(self, health: Fields) -> None:
@@ -88,11 +91,11 @@ class ReceivedRanges:
     def lost_count(self) -> int:
         return size(self.lost) + self.dropped
 
-    def stored(self) -> wire.Receipt:
-        return wire.Receipt(
+    def receipt(self) -> Receipt:
+        return Receipt(
             journal=self.journal,
-            through=without([[1, 2**53 + 1]], self.held, self.gone)[0][0] - 1,
-            missing=[(first, last) for first, last in self.missing[: wire.MAX_RANGES]],
+            through=without([[1, MAX_SEQ + 1]], self.held, self.gone)[0][0] - 1,
+            missing=[(first, last) for first, last in self.missing[: MAX_RANGES]],
             last=self.last,
             last_time=self.last_time,
             earlier=self.earlier,

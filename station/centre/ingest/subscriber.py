@@ -1,20 +1,18 @@
 """The centre's side of MQTT: receive, commit, and only then say `stored`."""
 
 import logging
-import socket
 import threading
 import time
 from contextlib import closing
-from typing import cast
 
-from paho.mqtt.client import MQTTv5
+from paho.mqtt.client import Client, MQTTMessage, MQTTv5
+from paho.mqtt.reasoncodes import ReasonCode
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from station.centre.database.connection import cause_of, sole_writer
-from station.centre.ingest.ingestor import Ingestor
+from station.centre.ingest.ingestor import Ingestor, Message
 from station.centre.ingest.receipts import ReceiptScheduler
-from station.centre.ingest.stream import Message, Stream
 from station.errors import StationError
 from station.link.client import BrokerError, Connector, backoff
 from station.link.settings import BrokerSettings
@@ -22,12 +20,10 @@ from station.protocol import topics
 
 log = logging.getLogger(__name__)
 
-BATCH_MESSAGES = 5000
+# Fewer than the broker sends ahead, so that it can go on sending during a commit.
+BATCH_MESSAGES = 600
 BATCH_SECONDS = 0.5
 SESSION_SECONDS = 30 * 86_400
-# The newest messages of a batch are acknowledged after its commit, so that the broker sends them again if the centre
-# dies. A broker waits once too many are unacknowledged; for the earlier ones the stations' refill must do.
-HELD_BACK = 300
 
 
 class Subscriber:
@@ -56,17 +52,14 @@ class Subscriber:
                 self._report(str(error))
             stop.wait(next(delays))
 
-    def _stay_connected(self, store: Ingestor, stop: threading.Event) -> None:
-        connector = Connector(self._broker, f"centre-{store.id}", session_seconds=SESSION_SECONDS, timeout=10)
+    def _stay_connected(self, ingestor: Ingestor, stop: threading.Event) -> None:
+        connector = Connector(self._broker, f"centre-{ingestor.id}", session_seconds=SESSION_SECONDS, timeout=10)
         self.opened.set()
         delays = backoff(longest=5)
         while not stop.is_set():
             try:
-                client = connector.connect()
-                version_5 = client.protocol == MQTTv5
-                stream = Stream(cast(socket.socket, client.socket()), version_5, min(connector.receive_maximum, 1000))
-                with closing(stream):
-                    self._serve(store, stream, HELD_BACK if version_5 else 0, stop)
+                with closing(Session(connector)) as session:
+                    self._serve(ingestor, session, stop)
             except BrokerError as error:
                 self._report(str(error))
             if self.subscribed.is_set():
@@ -74,26 +67,21 @@ class Subscriber:
                 delays = backoff(longest=5)
             stop.wait(next(delays))
 
-    def _serve(self, store: Ingestor, stream: Stream, held_back: int, stop: threading.Event) -> None:
-        # The first answers say what was here before anything new came, by which a station knows a restored card.
-        answers, warned = ReceiptScheduler(store, time.time() - SESSION_SECONDS), False
-        stream.subscribe(topics.EVERYTHING)
+    def _serve(self, ingestor: Ingestor, session: "Session", stop: threading.Event) -> None:
+        # The first receipts say what was here before anything new came, by which a station knows a restored card.
+        receipts = ReceiptScheduler(ingestor, time.time() - SESSION_SECONDS)
         while not stop.is_set():
-            for topic, payload in answers.take_due(time.monotonic()):
-                stream.publish_retained(topic, payload)
-            batch: list[Message] = []
+            if not session.unanswered:
+                session.publish_retained(receipts.take_due(time.monotonic()))
             try:
-                acknowledged = _gather(stream, batch, held_back)
+                session.receive()
             finally:
-                if batch:
-                    answers.schedule(store.add(batch))
-            stream.acknowledge(batch[acknowledged:])
-            if stream.subscribed and not self.subscribed.is_set():
+                if session.batch:
+                    receipts.schedule(ingestor.add([Message(m.topic, m.payload, m.retain) for m in session.batch]))
+            session.acknowledge()
+            if session.subscribed and not self.subscribed.is_set():
                 self.subscribed.set()
                 self._report(None)
-            if stream.refused and not warned:
-                warned = True
-                log.warning("The broker's ACL refuses the centre's `stored` messages, so stations cannot refill gaps.")
 
     def _report(self, trouble: str | None) -> None:
         if trouble != self.trouble:
@@ -101,13 +89,55 @@ class Subscriber:
         self.trouble = trouble
 
 
-def _gather(stream: Stream, batch: list[Message], held_back: int) -> int:
-    """Fill the batch until the broker pauses or it is full, and say how many of it are acknowledged already."""
-    acknowledged, deadline = 0, time.monotonic() + BATCH_SECONDS
-    while len(batch) < BATCH_MESSAGES and time.monotonic() < deadline:
-        if (messages := stream.receive(0.01 if batch else 0.1)) is None:
-            break
-        batch += messages
-        stream.acknowledge(batch[acknowledged : max(acknowledged, len(batch) - held_back)])
-        acknowledged = max(acknowledged, len(batch) - held_back)
-    return acknowledged
+class Session:
+    """One connection, for one thread. `unanswered` counts our messages that the broker has yet to acknowledge."""
+
+    def __init__(self, connector: Connector) -> None:
+        self.batch: list[MQTTMessage] = []
+        self.subscribed = self._refused = False
+        self.unanswered = 0
+        self._client = connector.connect(self._prepare)
+        self._client.subscribe(topics.EVERYTHING, qos=1)
+
+    def _prepare(self, client: Client) -> None:
+        # The broker sends again what a dead centre never acknowledged. Under 3.1.1 it sends too few ahead to wait.
+        client.manual_ack_set(client.protocol == MQTTv5)
+        client.on_message = lambda _client, _data, message: self.batch.append(message)
+        client.on_subscribe = lambda _client, _data, _mid, reasons, _properties: self._on_subscribe(reasons[0])
+        client.on_publish = lambda _client, _data, _mid, reason, _properties: self._on_publish(reason)
+
+    def _on_subscribe(self, reason: ReasonCode) -> None:
+        if reason.is_failure:
+            raise BrokerError("The broker refuses the centre's subscription. Check its ACL.")
+        self.subscribed = True
+
+    def _on_publish(self, reason: ReasonCode) -> None:
+        self.unanswered -= 1
+        if reason.is_failure and not self._refused:
+            self._refused = True
+            log.warning("The broker's ACL refuses the centre's `stored` messages, so stations cannot refill gaps.")
+
+    def publish_retained(self, messages: list[tuple[str, bytes]]) -> None:
+        for topic, payload in messages:
+            self.unanswered += 1
+            self._client.publish(topic, payload, qos=1, retain=True)
+
+    def receive(self) -> None:
+        """Fill `batch` until the broker pauses or it is full. Raises BrokerError once the connection is lost."""
+        deadline, heard = time.monotonic() + BATCH_SECONDS, time.monotonic()
+        while len(self.batch) < BATCH_MESSAGES and (now := time.monotonic()) < deadline:
+            before = len(self.batch)
+            if self._client.loop(0.01 if before else 0.1):
+                raise BrokerError("Lost the connection to the broker.")
+            if len(self.batch) > before:
+                heard = time.monotonic()
+            elif now - heard > 0.005:
+                return
+
+    def acknowledge(self) -> None:
+        for message in self.batch:
+            self._client.ack(message.mid, message.qos)
+        self.batch = []
+
+    def close(self) -> None:
+        self._client.disconnect()

@@ -5,21 +5,21 @@ import pytest
 
 from station.centre.analysis.activity import read_seasons
 from station.centre.analysis.season import Hour, find_seasons, judge_nights, temperature_bands
-from station.centre.ingest.context import Deployment, RecordContext, local_time
+from station.centre.ingest.context import Deployment, Received, RecordContext, local_time
 from station.centre.ingest.tally import Tally
 from station.demo import season as simulation
 from station.protocol.fields import format_time
 from station.protocol.nights import night_of
-from tests.support.centre import MIDWIFE, messages, opened_store, simulated_hours
+from tests.support.centre import MIDWIFE, messages, opened_ingestor, simulated_hours
 from tests.support.records import DUSK, clip, deployment
 
-SETUP = Deployment("m", (MIDWIFE,), 0.02)
+DEPLOYMENT = Deployment("m", (MIDWIFE,))
 START = date(2027, 2, 1)
 
 
 def night(number, positive, hours=10, temperature=None, longest=360, clips=360):
     day = START + timedelta(number)
-    return [Hour(SETUP, day, hour, clips, positive // hours, longest, temperature, None) for hour in range(hours)]
+    return [Hour(DEPLOYMENT, 0.02, day, hour, clips, 10 * clips, positive // hours, longest, temperature, None) for hour in range(hours)]
 
 
 @pytest.mark.parametrize("rate", [0.005, 0.02, 0.05])
@@ -52,8 +52,8 @@ def test_a_season_sent_clip_by_clip_comes_out_right(sqlite):
     positive = simulation.toads(rng, year, 2, 4) | simulation.false_clips(rng, 7, 0.02)
     assert positive[:2].any() and positive[5:].any()
     clips = [clip(86_400 * n + 10 * i, calls=int(heard)) for (n, i), heard in np.ndenumerate(positive[:, :1200])]
-    with opened_store(sqlite) as (store, engine), engine.connect() as connection:
-        store.add(messages([deployment(), *clips]))
+    with opened_ingestor(sqlite) as (ingestor, engine), engine.connect() as connection:
+        ingestor.add(messages([deployment(), *clips]))
         (season,) = read_seasons(connection, MIDWIFE, None, 1, None).stations["pond"]
     assert (season.first, season.last) == (date(2027, 4, 4), date(2027, 4, 6))
     assert [night.positive for night in season.nights] == positive[:, :1200].sum(axis=1).tolist()
@@ -121,6 +121,7 @@ def test_a_night_runs_from_noon_to_noon_at_the_station(utc, zone, longitude, day
 def test_a_summary_is_shared_among_the_hours_that_it_spans():
     start, tally = datetime(2027, 4, 2, 20, 30, tzinfo=UTC), Tally()
     summary = {"type": "summary", "station": "pond", "time": format_time(start), "seconds": 7200, "clips": 720}
-    tally.add(summary | {"positive": {MIDWIFE: 101}}, RecordContext(start.timestamp(), SETUP))
+    rest = {"journal": "a", "seq": 1, "listened": 3600, "calls": {}, "positive": {MIDWIFE: 101}}
+    tally.add(Received.of(summary | rest), RecordContext(start.timestamp(), DEPLOYMENT))
     hours = tally.hours()["pond", MIDWIFE]
     assert [(hour.hour, hour.clips, hour.positive) for hour in hours] == [(20, 180, 25), (21, 360, 50), (22, 180, 26)]

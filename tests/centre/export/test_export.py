@@ -22,7 +22,7 @@ from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
 from tests.support import station
-from tests.support.centre import MIDWIFE, exported, messages, one_pass, opened_store
+from tests.support.centre import MIDWIFE, exported, messages, one_pass, opened_ingestor
 from tests.support.records import BOOT, DUSK, call, clip, deployment
 
 SITE = deployment() | {"latitude": 36.98765, "longitude": -6.44321}
@@ -52,8 +52,8 @@ def journal(folder, records, **settings):
 
 
 def test_the_archive_opens_in_an_independent_reader_and_hides_the_site(opened, tmp_path):
-    store, engine = opened
-    store.add(messages([SITE, *NIGHTS]))
+    ingestor, engine = opened
+    ingestor.add(messages([SITE, *NIGHTS]))
     with engine.connect() as connection:
         found = occurrences(database_source(connection), tmp_path)
         exact = occurrences(database_source(connection), tmp_path, exact_positions=True)
@@ -67,7 +67,7 @@ def test_the_archive_opens_in_an_independent_reader_and_hides_the_site(opened, t
 
 @given(st.floats(-90, 90), st.floats(-180, 180))
 def test_a_coarsened_position_is_valid_and_its_uncertainty_reaches_the_station(latitude, longitude):
-    found = _position(Night(DUSK.date(), 1, 1, 0, "calling", None, None, (), latitude, longitude), exact=False)
+    found = _position(Night(DUSK.date(), 10, 1, 1, 0, "calling", None, None, (), latitude, longitude), exact=False)
     north, east = found["decimalLatitude"] - latitude, found["decimalLongitude"] - longitude
     metres = 111_320 * math.hypot(north, east * math.cos(math.radians(latitude)))
     assert abs(found["decimalLatitude"]) < 90 and abs(found["decimalLongitude"]) < 180
@@ -75,8 +75,8 @@ def test_a_coarsened_position_is_valid_and_its_uncertainty_reaches_the_station(l
 
 
 def test_exports_follow_reviews_and_say_so(opened, tmp_path):
-    store, engine = opened
-    store.add(messages([SITE, call(3), call(DAY + 3), call(2 * DAY + 3), *NIGHTS]))
+    ingestor, engine = opened
+    ingestor.add(messages([SITE, call(3), call(DAY + 3), call(2 * DAY + 3), *NIGHTS]))
     with engine.connect() as connection:
         queries.write_review(connection, "pond", MIDWIFE, date(2027, 4, 2), "rejected")
         queries.write_review(connection, "pond", MIDWIFE, date(2027, 4, 4), "confirmed")
@@ -115,8 +115,8 @@ def test_a_journal_and_the_database_give_the_same_export(sqlite, tmp_path):
     replays = one_pass("a", 1, [call(1), clip(0)]) + one_pass("b", 2, [call(1), clip(0)])
     folder = journal(tmp_path / "state", records + replays)
     raw = list(read_journal(folder, correct=False))
-    with opened_store(sqlite) as (store, engine), engine.connect() as connection:
-        store.add(messages(raw, journal=raw[0]["journal"]))
+    with opened_ingestor(sqlite) as (ingestor, engine), engine.connect() as connection:
+        ingestor.add(messages(raw, journal=raw[0]["journal"]))
         ours, theirs = journal_source(folder), database_source(connection)
         assert rows(ours) == rows(theirs)
         assert rows(ours)[0]["time"] == "2027-04-02T18:50:00.000Z"

@@ -1,7 +1,7 @@
 import json
 
 from station.centre.ingest.receipts import ReceiptScheduler
-from tests.support.centre import messages, notice, opened_store
+from tests.support.centre import messages, notice, opened_ingestor
 from tests.support.records import call
 
 
@@ -10,31 +10,31 @@ def times_answered(answers, seconds):
 
 
 def test_a_gap_that_is_not_filled_is_asked_for_ever_more_seldom(sqlite):
-    with opened_store(sqlite) as (store, _):
-        answers, sent = ReceiptScheduler(store, 0), messages([call(0), call(1)])
-        answers.schedule(store.add(sent[1:]))
+    with opened_ingestor(sqlite) as (ingestor, _):
+        answers, sent = ReceiptScheduler(ingestor, 0), messages([call(0), call(1)])
+        answers.schedule(ingestor.add(sent[1:]))
         assert times_answered(answers, range(2300)) == [0, 2, 6, 14, 30, 62, 126, 254, 510, 1022, 1622, 2222]
-        answers.schedule(store.add(sent))
+        answers.schedule(ingestor.add(sent))
         assert times_answered(answers, range(2300, 4000)) == [2300]
 
 
 def test_a_metered_station_is_answered_with_its_health_and_not_for_each_record(sqlite):
     health = notice("health", journal="0000aaaa", interval_s=900)
-    with opened_store(sqlite) as (store, _):
-        answers = ReceiptScheduler(store, 0)
-        answers.schedule(store.add([health]))
+    with opened_ingestor(sqlite) as (ingestor, _):
+        answers = ReceiptScheduler(ingestor, 0)
+        answers.schedule(ingestor.add([health]))
         assert times_answered(answers, [0]) == [0]
-        answers.schedule(store.add(messages([call(0)])))
+        answers.schedule(ingestor.add(messages([call(0)])))
         assert times_answered(answers, range(1, 800)) == []
-        answers.schedule(store.add([health]))
+        answers.schedule(ingestor.add([health]))
         assert times_answered(answers, [800]) == [800]
 
 
 def test_on_connecting_every_journal_is_answered_and_the_newest_last(sqlite):
-    with opened_store(sqlite) as (store, _):
+    with opened_ingestor(sqlite) as (ingestor, _):
         for journal in "0000bbbb", "0000aaaa":
-            store.add(messages([call(0)], journal=journal))
-        assert [json.loads(payload)["journal"] for _, payload in ReceiptScheduler(store, 0).take_due(0)] == [
+            ingestor.add(messages([call(0)], journal=journal))
+        assert [json.loads(payload)["journal"] for _, payload in ReceiptScheduler(ingestor, 0).take_due(0)] == [
             "0000bbbb",
             "0000aaaa",
         ]

@@ -4,7 +4,7 @@ from fastapi.testclient import TestClient
 from station.centre.analysis.activity import STATIONS_A_PAGE
 from station.centre.database.connection import open_database
 from station.centre.web.app import make_app
-from tests.support.centre import MIDWIFE, NATTERJACK, fill_with_a_fleet, messages, opened_store
+from tests.support.centre import MIDWIFE, NATTERJACK, fill_with_a_fleet, messages, opened_ingestor
 from tests.support.records import clip, deployment
 
 
@@ -40,8 +40,8 @@ def test_the_api_gives_what_the_pages_show(opened):
 
 def test_every_station_of_a_large_fleet_is_on_one_page_of_seasons(sqlite):
     names = [f"pond{number:02}" for number in range(STATIONS_A_PAGE + 1)]
-    with opened_store(sqlite) as (store, engine):
-        store.add(
+    with opened_ingestor(sqlite) as (ingestor, engine):
+        ingestor.add(
             [message for name in names for message in messages([deployment() | {"latitude": -33.0}, clip(0)], name)]
         )
         pages = [client_of(engine).get("/api/seasons", params={"label": MIDWIFE, "page": n}).json() for n in (1, 2, 3)]
@@ -50,8 +50,8 @@ def test_every_station_of_a_large_fleet_is_on_one_page_of_seasons(sqlite):
 
 
 def test_wrong_requests_are_answered_in_words(opened):
-    store, engine = opened
-    store.add(messages([clip(0)]))
+    ingestor, engine = opened
+    ingestor.add(messages([clip(0)]))
     client = client_of(engine)
     statuses = {
         "/stations/nobody": 404,

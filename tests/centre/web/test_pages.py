@@ -7,7 +7,7 @@ from selenium.webdriver.support.select import Select
 from station.centre.service import WebSettings, running_centre
 from station.link.sender import Link
 from station.link.settings import BrokerSettings, LinkSettings
-from tests.support.centre import NATTERJACK, chromium, fill_with_a_fleet, opened_store, resize
+from tests.support.centre import NATTERJACK, chromium, fill_with_a_fleet, opened_ingestor, resize
 from tests.support.mosquitto import until
 from tests.support.records import call, clip
 
@@ -24,8 +24,8 @@ def browser():
 @pytest.fixture(scope="module")
 def full(blank, tmp_path_factory):
     database = str(shutil.copy(blank, tmp_path_factory.mktemp("full")))
-    with opened_store(database) as (store, engine):
-        fill_with_a_fleet(store, engine)
+    with opened_ingestor(database) as (ingestor, engine):
+        fill_with_a_fleet(ingestor, engine)
     with running_centre(database, BrokerSettings(), WebSettings()) as centre:
         yield centre
 

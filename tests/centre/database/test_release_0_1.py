@@ -1,0 +1,39 @@
+import json
+import shutil
+from pathlib import Path
+
+import psycopg
+import pytest
+from sqlalchemy import select
+
+from station.centre.database import queries, tables
+from tests.support.centre import exported, opened_ingestor
+
+FROZEN = Path(__file__).parents[2] / "fixtures/release_0_1/centre"
+EXPECTED = json.loads((FROZEN / "expected.json").read_text())
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def released(request, tmp_path):
+    if request.param == "sqlite":
+        return shutil.copy(FROZEN / "centre.sqlite", tmp_path)
+    url = request.getfixturevalue("postgres").new_database()
+    with psycopg.connect(url) as connection:
+        connection.execute((FROZEN / "centre.postgres.sql").read_text())
+    return url
+
+
+def test_a_released_database_opens_whole(released):
+    with opened_ingestor(released) as (ingestor, engine), engine.connect() as connection:
+        for name, options in ("export", {}), ("export-every-replay", {"every_replay": True}):
+            lines = (FROZEN / f"{name}.jsonl").read_text().splitlines()
+            assert exported(engine, **options) == [json.loads(line) for line in lines]
+        for stored in EXPECTED["stored"]:
+            receipt = ingestor.journals[stored["station"], stored["journal"]].receipt()
+            assert json.loads(receipt.encode()) | {"station": stored["station"]} == stored
+        stations = {one.station: vars(one) for one in queries.list_stations(connection)}
+        for was in EXPECTED["stations"]:
+            for name in "records", "backlog", "lost", "untimed", "set_aside", "latitude", "timezone", "health":
+                assert stations[was["station"]][name] == was[name]
+        positive = connection.execute(select(*tables.positives.c["label", "hour", "clips"]))
+        assert sorted(positive) == sorted((row["label"], row["hour"], row["clips"]) for row in EXPECTED["positives"])
