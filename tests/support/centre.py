@@ -3,7 +3,7 @@
 import json
 import subprocess
 from contextlib import contextmanager
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from station.centre.analysis.season import Hour
 from station.centre.database import queries
@@ -15,6 +15,7 @@ from station.centre.ingest.ingestor import Ingestor, Message
 from station.demo.season import HOURS, two_springs
 from station.link import wire
 from station.protocol import topics
+from station.protocol.fields import format_time
 from tests.support import STATION, program
 from tests.support.records import call, deployment
 
@@ -63,6 +64,11 @@ def messages(records, station="pond", journal="0000aaaa", first=1, encoding="jso
     return [
         Message(*wire.encode(record | identity | {"seq": seq}, encoding)) for seq, record in enumerate(records, first)
     ]
+
+
+def clock_record(boot, mono, offset, clock_set):
+    time = format_time(datetime.fromtimestamp(mono + offset, UTC))
+    return {"type": "clock", "time": time, "boot": boot, "mono": mono, "clock_set": clock_set, "offset": offset}
 
 
 def notice(kind, station="pond", retained=False, **fields):

@@ -16,7 +16,7 @@ class StationState:
     status: str | None = None
     last_heard: float | None = None
     health: Fields = field(default_factory=dict)
-    setup: int | None = None
+    deployment: int | None = None
     untimed: int = 0
     set_aside: int = 0
 
@@ -95,7 +95,7 @@ class ReceivedRanges:
         return Receipt(
             journal=self.journal,
             through=without([[1, MAX_SEQ + 1]], self.held, self.gone)[0][0] - 1,
-            missing=[(first, last) for first, last in self.missing[: MAX_RANGES]],
+            missing=[(first, last) for first, last in self.missing[:MAX_RANGES]],
             last=self.last,
             last_time=self.last_time,
             earlier=self.earlier,

@@ -77,7 +77,9 @@ class Subscriber:
                 session.receive()
             finally:
                 if session.batch:
-                    receipts.schedule(ingestor.add([Message(m.topic, m.payload, m.retain) for m in session.batch]))
+                    receipts.schedule(
+                        ingestor.add([Message(m.topic, bytes(m.payload), m.retain) for m in session.batch])
+                    )
             session.acknowledge()
             if session.subscribed and not self.subscribed.is_set():
                 self.subscribed.set()

@@ -19,7 +19,10 @@ START = date(2027, 2, 1)
 
 def night(number, positive, hours=10, temperature=None, longest=360, clips=360):
     day = START + timedelta(number)
-    return [Hour(DEPLOYMENT, 0.02, day, hour, clips, 10 * clips, positive // hours, longest, temperature, None) for hour in range(hours)]
+    return [
+        Hour(DEPLOYMENT, 0.02, day, hour, clips, 10 * clips, positive // hours, longest, temperature, None)
+        for hour in range(hours)
+    ]
 
 
 @pytest.mark.parametrize("rate", [0.005, 0.02, 0.05])

@@ -17,12 +17,12 @@ from station.centre.export.darwin_core import _position
 from station.centre.export.formats import export
 from station.centre.export.from_database import database_source
 from station.centre.export.from_journal import journal_source
-from station.link.clock import clock_record
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
+from station.protocol.records import from_fields
 from tests.support import station
-from tests.support.centre import MIDWIFE, exported, messages, one_pass, opened_ingestor
+from tests.support.centre import MIDWIFE, clock_record, exported, messages, one_pass, opened_ingestor
 from tests.support.records import BOOT, DUSK, call, clip, deployment
 
 SITE = deployment() | {"latitude": 36.98765, "longitude": -6.44321}
@@ -47,7 +47,7 @@ def occurrences(source, tmp_path, **options):
 def journal(folder, records, **settings):
     with Link(LinkSettings(station_id="pond", state_dir=folder, **settings)) as link:
         for record in records:
-            link.send(record, block=True)
+            link.send(from_fields(record), block=True)
     return folder
 
 

@@ -12,8 +12,7 @@ from station.centre.analysis import activity
 from station.centre.analysis.season import Hour
 from station.centre.database import queries, tables
 from station.centre.ingest.ingestor import KEPT_ASIDE, NO_STATION, Message
-from station.link.clock import clock_record
-from tests.support.centre import MIDWIFE, exported, messages, notice, one_pass, opened_ingestor
+from tests.support.centre import MIDWIFE, clock_record, exported, messages, notice, one_pass, opened_ingestor
 from tests.support.records import BOOT, DUSK, LABELS, call, clip, deployment
 
 KEY = "pond", "0000aaaa"

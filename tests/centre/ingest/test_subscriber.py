@@ -17,6 +17,7 @@ from station.link import wire
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
+from station.protocol.records import from_fields
 from tests.link.test_security import PASSWORD, certificates, fleet  # noqa: F401
 from tests.support.centre import CentreProcess, exported, messages
 from tests.support.mosquitto import Mosquitto, Subscriber, until
@@ -27,15 +28,16 @@ STATION = """
 import itertools, signal, sys, time
 from station.link.sender import Link
 from station.link.settings import LinkSettings
+from station.protocol.records import from_fields
 from tests.support.records import call, clip, deployment
 
 stopping = []
 signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
 with Link(LinkSettings(**dict(zip(["broker", "station_id", "state_dir", "encoding"], sys.argv[1:])))) as link:
-    link.send(deployment())
+    link.send(from_fields(deployment()))
     print(flush=True)
     for number in itertools.takewhile(lambda _: not stopping, itertools.count()):
-        link.send((call, clip)[number % 2](number))
+        link.send(from_fields((call, clip)[number % 2](number)))
         time.sleep(0.01)
 """
 ENCODINGS = {"north": "json", "south": "json", "metered": "compact"}
@@ -106,7 +108,7 @@ def test_a_card_that_was_restored_while_the_centre_was_away_loses_nothing(sqlite
     def run(boot, starts, done):
         with Link(LinkSettings(broker=broker.url, station_id="pond", state_dir=card)) as link:
             for start in starts:
-                link.send(call(start, boot=boot))
+                link.send(from_fields(call(start, boot=boot)))
             until(lambda: link.publish_health({}) or (not link.figures()["queued"] and done(link.figures())), 60)
 
     def confirmed(figures):
@@ -172,11 +174,11 @@ def test_a_centre_that_stalls_under_a_flood_catches_up_with_what_the_broker_drop
     engine = open_database(sqlite)
     with Mosquitto(tmp_path) as broker, CentreProcess(sqlite, "--broker", broker.url) as centre:
         with Link(LinkSettings(broker=broker.url, station_id="pond", state_dir=tmp_path / "state")) as link:
-            link.send(deployment())
+            link.send(from_fields(deployment()))
             until(lambda: link.figures()["confirmed"], 60)
             centre.process.send_signal(signal.SIGSTOP)
             for number in range(3000):
-                link.send(call(number))
+                link.send(from_fields(call(number)))
             until(lambda: link.figures()["last_seq"] > 3000 and not link.figures()["backlog"], 60)
             centre.process.send_signal(signal.SIGCONT)
             # The broker may drop a health message too, while its queue is still full.
@@ -197,7 +199,7 @@ def test_a_fleet_works_over_tls_with_logins_and_pages_over_https(sqlite, tmp_pat
         settings = {"broker": broker.url, "password": PASSWORD, "ca_file": authority, "state_dir": tmp_path / "state"}
         with Link(LinkSettings(station_id="pond", **settings)) as link:
             for number in range(200):
-                link.send(call(number))
+                link.send(from_fields(call(number)))
             until(lambda: link.publish_health({}) or link.figures()["confirmed"] == 200, 90)
         with httpx.Client(verify=ssl.create_default_context(cafile=authority), trust_env=False) as client:
             assert client.get(centre.address + "api/stations").status_code == 401

@@ -7,6 +7,7 @@ from selenium.webdriver.support.select import Select
 from station.centre.service import WebSettings, running_centre
 from station.link.sender import Link
 from station.link.settings import BrokerSettings, LinkSettings
+from station.protocol.records import from_fields
 from tests.support.centre import NATTERJACK, chromium, fill_with_a_fleet, opened_ingestor, resize
 from tests.support.mosquitto import until
 from tests.support.records import call, clip
@@ -94,8 +95,8 @@ def test_an_empty_centre_explains_itself_then_shows_a_call_as_text_without_a_rel
         browser.get(centre.address + "calls")
         assert centre.subscribed.wait(30)
         with Link(LinkSettings(broker=centre.broker, station_id="pond", state_dir=tmp_path / "state")) as link:
-            link.send(clip(0, labels=[label], scores={label: 1.0}))
-            link.send(call(0, label=label))
+            link.send(from_fields(clip(0, labels=[label], scores={label: 1.0})))
+            link.send(from_fields(call(0, label=label)))
             until(lambda: texts(browser, "td i") == [label])
         for page in "calls", "season", "stations/pond":
             check_page(browser, centre, page)
