@@ -13,7 +13,7 @@ from station.protocol.nights import night_of
 from tests.support.centre import MIDWIFE, messages, opened_ingestor, simulated_hours
 from tests.support.records import DUSK, clip, deployment
 
-DEPLOYMENT = Deployment("m", (MIDWIFE,))
+DEPLOYMENT = Deployment("m", (MIDWIFE,), (0.02,))
 START = date(2027, 2, 1)
 
 
