@@ -23,10 +23,10 @@ import soundfile
 from benchmarks.live import CHORUS_SECONDS, RATE, chorus, cpu_seconds
 from station.link.sender import Link
 from station.link.settings import LinkSettings
+from tests.link.records import call, clip
 from tests.support import STATION, program
 from tests.support.microphone import VirtualMicrophone
 from tests.support.mosquitto import Mosquitto, Subscriber, until
-from tests.support.records import call, clip
 
 SLOWEST = 2000
 

@@ -20,9 +20,9 @@ from station.daemon.service import Station
 from station.demo.pond import RATE, pond
 from station.link.sender import Link
 from station.link.settings import LinkSettings
+from tests.link.records import call, clip, deployment
 from tests.support.ledger import Ledger
 from tests.support.mosquitto import Mosquitto
-from tests.support.records import call, clip, deployment
 from tests.support.relay import Relay
 
 NIGHT_SECONDS = 12 * 3600

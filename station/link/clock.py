@@ -1,15 +1,14 @@
 """`clock` records, and the true times that they give to records made on a wrong clock."""
 
 import math
-import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import pairwise
-from pathlib import Path
 
 from station.protocol.fields import Fields, format_time
+from station.protocol.records import ClockRecord
 
 Span = tuple[float, float, float]
 
@@ -18,27 +17,11 @@ _DRIFT = 200e-6
 _TOLERANCE_SECONDS = 0.1
 
 
-def boot_id() -> str:
-    """Eight hexadecimal digits that change when the machine restarts."""
-    return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
-
-
-def monotonic() -> float:
-    """Seconds since boot, time asleep included."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
-
-
-def clock_record(boot: str, mono: float, offset: float, clock_set: bool, step: float = 0.0) -> Fields:
-    """Says that from `mono` on, the clock reads monotonic time plus `offset`, in seconds since 1970."""
-    return {
-        "type": "clock",
-        "time": format_time(datetime.fromtimestamp(mono + offset, UTC)),
-        "boot": boot,
-        "mono": round(mono, 3),
-        "clock_set": clock_set,
-        "offset": round(offset, 3),
-        "step": round(step, 3),
-    }
+def clock_record(boot: str, mono: float, offset: float, clock_set: bool, step: float = 0.0) -> ClockRecord:
+    time = format_time(datetime.fromtimestamp(mono + offset, UTC))
+    return ClockRecord(
+        time=time, boot=boot, mono=round(mono, 3), clock_set=clock_set, offset=round(offset, 3), step=round(step, 3)
+    )
 
 
 class Corrections:

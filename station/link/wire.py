@@ -1,28 +1,27 @@
-"""Messages as bytes: records in JSON or the compact encoding, status, health and the centre's `stored`."""
+"""Messages as bytes: records in JSON or the compact encoding, status and health."""
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from numbers import Integral
-from typing import Annotated, Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn
 
 import cbor2
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import ValidationError
 from pydantic_core import from_json
 
 from station.link import packed
 from station.link.packed import Layout, UnknownLayout
 from station.protocol import topics
-from station.protocol.fields import Fields, Id, Seq, Time, Total
+from station.protocol.fields import Fields
 from station.protocol.health import NOTICES
 from station.protocol.records import TYPES, UnknownRecord, validator
 
-__all__ = ["Layout", "Malformed", "Receipt", "UnknownLayout", "decode", "decode_notice", "encode", "layout", "to_json"]
+__all__ = ["Layout", "Malformed", "UnknownLayout", "decode", "decode_notice", "encode", "layout", "to_json"]
 
 Encoding = Literal["json", "compact"]
 
 MAX_BYTES = 65_536
-MAX_RANGES = 1000
 
 
 class Malformed(ValueError):
@@ -106,34 +105,6 @@ def decode_notice(topic: str, payload: bytes) -> Fields:
         notice = from_json(payload, allow_inf_nan=False)
         validator(NOTICES[kind]).validate_json(payload, strict=True)
         return notice | {"station": station}
-
-
-class Receipt(BaseModel):
-    """What the centre holds of one journal. Ranges include both ends."""
-
-    model_config = ConfigDict(frozen=True)
-
-    journal: Id
-    through: Total
-    missing: Annotated[list[tuple[Seq, Seq]], Field(max_length=MAX_RANGES)] = []
-    last: Total | None = None
-    last_time: Time | None = None
-    earlier: Seq | None = None
-    earlier_time: Time | None = None
-
-    @model_validator(mode="after")
-    def _ranges_run_forwards(self) -> Self:
-        if any(first > last for first, last in self.missing):
-            raise ValueError("a missing range ends before it starts")
-        return self
-
-    def encode(self) -> bytes:
-        return self.model_dump_json(exclude_none=True).encode()
-
-    @classmethod
-    def decode(cls, payload: bytes) -> Self:
-        with _checking(payload):
-            return cls.model_validate_json(payload, strict=True)
 
 
 @contextmanager

@@ -38,5 +38,9 @@ def without(ranges: Ranges, *others: Ranges) -> Ranges:
     return left
 
 
+def within(ranges: Ranges, low: int, high: int) -> Ranges:
+    return [[max(first, low), min(last, high)] for first, last in ranges if max(first, low) <= min(last, high)]
+
+
 def size(ranges: Ranges) -> int:
     return sum(last - first + 1 for first, last in ranges)

@@ -3,11 +3,17 @@ from datetime import UTC, datetime
 from hypothesis import given
 from hypothesis import strategies as st
 
-from station.link.clock import Corrections, boot_id, clock_record
+from station.link import clock
+from station.link.clock import Corrections
 from station.protocol.fields import format_time
+from station.protocol.records import as_fields
 
 TRUE = 1_806_700_000.0
 DAY = 86_400
+
+
+def clock_record(*given):
+    return as_fields(clock.clock_record(*given))
 
 
 def stamped(mono, offset, clock_set=True, boot="b"):
@@ -52,7 +58,3 @@ def test_drift_is_still_drift_just_after_a_restart():
 def test_a_record_that_overtakes_its_clock_record_is_left_alone():
     record = stamped(700, TRUE + 3600)
     assert Corrections([clock_record("b", 5, TRUE, True)]).apply(record) is record
-
-
-def test_the_boot_id_fits_the_compact_encoding():
-    assert f"{int(boot_id(), 16):08x}" == boot_id()

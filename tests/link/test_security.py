@@ -14,14 +14,14 @@ import pytest
 from paho.mqtt.client import MQTTv5
 
 from station.errors import StationError
-from station.link import schema
 from station.link.check import check_broker
 from station.link.client import BrokerError, Connector, backoff
+from station.link.journal.journal import loss_record
 from station.link.sender import Link
 from station.link.settings import LinkSettings, checked
+from tests.link.records import call, clip, deployment
 from tests.support import program
 from tests.support.mosquitto import Mosquitto, Subscriber, free_port, until
-from tests.support.records import call, clip
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 PASSWORD = "s3cret-frog"
@@ -80,12 +80,12 @@ def test_the_fleet_broker_carries_a_stations_records_over_tls(settings, fleet, c
         mine = settings(broker, password=PASSWORD, ca_file=certificates / "ca.crt")
         assert "with TLS, in MQTT 5" in check_broker(mine)
         with Link(mine) as link:
-            for kind in schema.RECORDS:
-                link.send({"type": kind, "reason": "queue", "records": 0})
+            for record in (deployment(), clip(0), loss_record("queue", 0)):
+                link.send(record)
             for start in range(200):
                 link.send(call(start))
-            until(lambda: len(heard.json("call")) == 201)
-        assert all(heard.json(kind) for kind in [*schema.RECORDS, "status"])
+            until(lambda: len(heard.json("call")) == 200)
+        assert all(heard.json(kind) for kind in ["deployment", "clip", "loss", "status"])
     assert PASSWORD not in caplog.text + repr(mine) + mine.model_dump_json()
 
 

@@ -11,6 +11,8 @@ from station.link import wire
 from station.link.journal.meter import meter, summary_record
 from station.link.settings import LinkSettings
 from station.protocol import topics
+from station.protocol.receipts import Receipt
+from station.protocol.records import as_fields, from_fields
 from tests.support.records import LABELS, call, clip, deployment
 
 IDENTITY = {"station": "pond", "journal": "5f0c2a91", "seq": 7}
@@ -45,8 +47,10 @@ def test_a_six_species_clip_fits_51_bytes_and_comes_back_whole(
 
 
 def test_an_hours_summary_fits_51_bytes_and_comes_back_whole():
-    _, tally = meter([clip(start, calls=20) for start in range(0, 3600, 10)], None, LinkSettings(send="summaries"))
-    record = summary_record(tally) | IDENTITY
+    _, tally = meter(
+        [from_fields(clip(start, calls=20)) for start in range(0, 3600, 10)], None, LinkSettings(send="summaries")
+    )
+    record = as_fields(summary_record(tally)) | IDENTITY
     topic, payload = wire.encode(record, "compact")
     assert len(payload) <= 51
     assert wire.decode(topic, payload, LAYOUTS) == record
@@ -143,8 +147,8 @@ def test_health_is_checked_and_keeps_its_other_fields():
 
 
 def test_stored_comes_back_as_it_was_sent():
-    stored = wire.Receipt(journal="5f0c2a91", through=3, missing=[(4, 6)], last=9, last_time=call(1)["time"])
-    assert wire.Receipt.decode(stored.encode()) == stored
+    stored = Receipt(journal="5f0c2a91", through=3, missing=[(4, 6)], last=9, last_time=call(1)["time"])
+    assert Receipt.decode(stored.encode()) == stored
 
 
 @pytest.mark.parametrize("station", ["", "a/b", "+", "#", "a/../b", "..", "$SYS", "a b", "a\n", "é", "x" * 65])

@@ -20,9 +20,9 @@ from pathlib import Path
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
+from tests.link.records import call
 from tests.support.ledger import Ledger
 from tests.support.mosquitto import Mosquitto, until
-from tests.support.records import call
 from tests.support.relay import Relay
 
 RECORDS_A_SECOND = 100
@@ -171,7 +171,7 @@ def _judge(outcome, committed, centre, runs):
     outcome.disagreeing = len(centre.conflicts) + sum(stored.get(key) != record for key, record in committed.items())
     outcome.compared, outcome.repeats = len(committed), centre.repeats
     for run, station in enumerate(runs):
-        numbers = [record["number"] for record in arrived if record.get("run") == run]
+        numbers = [record["start"] for record in arrived if record.get("serial") == str(run)]
         tail = station.made[len(numbers) :]
         outcome.holes += sum(number != index for index, number in enumerate(numbers))
         outcome.failed_commits += sum("Cannot write" in line for line in station.errors)
@@ -192,7 +192,7 @@ def _be_the_station(url, state_dir, run):
     signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
     with Link(_settings(url, state_dir)) as link:
         for number in itertools.takewhile(lambda _: not stopping, itertools.count()):
-            link.send(call(time.monotonic() % 1e6, run=int(run), number=number))
+            link.send(call(number, serial=run))
             sys.stdout.write(f"{time.monotonic()}\n")
             sys.stdout.flush()
             if number % RECORDS_A_SECOND == 0:

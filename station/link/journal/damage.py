@@ -26,10 +26,10 @@ def asides(path: Path) -> list[Path]:
     return sorted(path.parent.glob(f"{path.name}.{'[0-9]' * 6}.damaged"))
 
 
-def marks_or_guess(db: sqlite3.Connection, path: Path) -> JournalPosition | None:
-    """Where the marks cannot be read, marks that count every record as undelivered."""
+def position_or_guess(db: sqlite3.Connection, path: Path) -> JournalPosition | None:
+    """Where the position cannot be read, one that counts every record as undelivered."""
     try:
-        return storage.read_marks(db, path)
+        return storage.read_position(db, path)
     except sqlite3.DatabaseError as error:
         if not storage.is_damage(error):
             raise
@@ -38,23 +38,23 @@ def marks_or_guess(db: sqlite3.Connection, path: Path) -> JournalPosition | None
 
 
 def salvage(
-    path: Path, marks: JournalPosition | None, db: sqlite3.Connection, fresh: JournalPosition
+    path: Path, position: JournalPosition | None, db: sqlite3.Connection, fresh: JournalPosition
 ) -> tuple[JournalPosition, int | None]:
     """Copy the records that may not have arrived into an empty journal. They keep their identity, so none doubles.
 
-    Returns that journal's marks, and how many unsent records were unreadable, if that is known.
+    Returns that journal's position, and how many unsent records were unreadable, if that is known.
     """
     with closing(storage.open_to_read(path)) as old:
         with suppress(sqlite3.DatabaseError):
-            marks = marks or marks_or_guess(old, path)
-        if marks is None:
+            position = position or position_or_guess(old, path)
+        if position is None:
             return fresh, None
         # Without a centre, a broker's word is all that there will ever be.
-        delivered = min(marks.confirmed, marks.acked) if marks.confirmed else marks.acked
-        copied, unsent = 0, marks.last - marks.acked
-        for row, _, body in storage.readable_rows(old, "records", max(delivered + 1, marks.first), marks.last):
+        delivered = min(position.confirmed, position.acked) if position.confirmed else position.acked
+        copied, unsent = 0, position.last - position.acked
+        for row, _, body in storage.readable_rows(old, "records", max(delivered + 1, position.first), position.last):
             copied += 1
-            unsent -= row > marks.acked
+            unsent -= row > position.acked
             values = (copied, json.loads(body)["type"], body, zlib.crc32(body))
             db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", values)
-    return replace(fresh, base=copied, last=copied, lost=marks.lost, summary=marks.summary), unsent
+    return replace(fresh, base=copied, last=copied, lost=position.lost, summary=position.summary), unsent

@@ -23,14 +23,16 @@ def sizes(db: sqlite3.Connection) -> tuple[int, int]:
     return (pages - free) * size, free * size
 
 
-def drop(db: sqlite3.Connection, marks: JournalPosition, target: float, *, at_a_loss: bool, spared: int = 0) -> Dropped:
+def drop(
+    db: sqlite3.Connection, position: JournalPosition, target: float, *, at_a_loss: bool, spared: int = 0
+) -> Dropped:
     """Delete the oldest records until `target` bytes are in use.
 
     What the centre confirmed goes first, then what a broker acknowledged, but for the newest `spared` of those.
     Only `at_a_loss`, kept-back records take their turn by age among the acknowledged, and unsent ones go last.
     """
-    first, kept, types = marks.first, 0, set()
-    confirmed, acked = min(marks.confirmed, marks.acked), marks.acked - spared
+    first, kept, types = position.first, 0, set()
+    confirmed, acked = min(position.confirmed, position.acked), position.acked - spared
     for _ in range(_MOST_STEPS):
         if sizes(db)[0] <= target:
             break
@@ -39,7 +41,7 @@ def drop(db: sqlite3.Connection, marks: JournalPosition, target: float, *, at_a_
             if oldest and (oldest[1] < first or acked < first):
                 kept += db.execute("DELETE FROM kept WHERE row < ?", (oldest[0] + _ROWS_A_STEP,)).rowcount
                 continue
-        ends = [end for end in (confirmed, acked, marks.last if at_a_loss else 0) if end >= first]
+        ends = [end for end in (confirmed, acked, position.last if at_a_loss else 0) if end >= first]
         if not ends:
             break
         first = min(first + _ROWS_A_STEP, ends[0] + 1)

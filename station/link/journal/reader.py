@@ -5,7 +5,7 @@ import logging
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from pydantic_core import from_json
@@ -36,14 +36,12 @@ def read_journal(state_dir: Path, correct: bool = True) -> Iterator[Fields]:
     return map(clocks.apply, _records(paths))
 
 
-def waiting_records(path: Path) -> int:
-    """How many records of a journal no broker has acknowledged, as far as can be told."""
-    try:
-        with closing(_open(path)) as db:
-            marks = storage.read_marks(db, path)
-    except (sqlite3.Error, StationError):
-        return 0
-    return marks.last - marks.acked if marks else 0
+def warn_of_other_backlogs(own: Path) -> None:
+    for path in set(own.parent.glob(storage.journal_path(own.parent, "*").name)) - {own}:
+        with suppress(sqlite3.Error, StationError), closing(_open(path)) as db:
+            if (position := storage.read_position(db, path)) and (count := position.last - position.acked):
+                station = path.stem.removeprefix("journal-")
+                log.warning("%s holds %d unsent records. They go out when the station id is %s.", path, count, station)
 
 
 def _open(path: Path) -> sqlite3.Connection:
@@ -74,13 +72,13 @@ def _records(paths: list[Path], only_clocks: bool = False) -> Iterator[Fields]:
 
 
 def _clocks(db: sqlite3.Connection, path: Path) -> Iterator[bytes]:
-    if marks := damage.marks_or_guess(db, path):
-        for _, _, body in storage.readable_rows(db, "records", marks.first, marks.last, "type = 'clock'"):
+    if position := damage.position_or_guess(db, path):
+        for _, _, body in storage.readable_rows(db, "records", position.first, position.last, "type = 'clock'"):
             yield body
 
 
 def _bodies(db: sqlite3.Connection, path: Path) -> Iterator[bytes]:
-    if (marks := damage.marks_or_guess(db, path)) is None:
+    if (position := damage.position_or_guess(db, path)) is None:
         return
     try:
         first, last = storage.extent(db, "kept")
@@ -88,8 +86,8 @@ def _bodies(db: sqlite3.Connection, path: Path) -> Iterator[bytes]:
         log.warning("%s: the records that a metered mode kept back cannot be read: %s.", path, error)
         first, last = 1, 0
     kept = ((position + 0.5, body) for _, position, body in storage.readable_rows(db, "kept", first, last))
-    sent = ((row, body) for row, _, body in storage.readable_rows(db, "records", marks.first, marks.last))
-    unread = marks.last - marks.first + 1 + last - first + 1
+    sent = ((row, body) for row, _, body in storage.readable_rows(db, "records", position.first, position.last))
+    unread = position.last - position.first + 1 + last - first + 1
     for _, body in heapq.merge(sent, kept, key=lambda entry: entry[0]):
         unread -= 1
         yield body

@@ -1,9 +1,9 @@
-"""The journal's file: its tables, its marks, and reading what can be read of it."""
+"""The journal's file: its tables, its position, and reading what can be read of it."""
 
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -57,6 +57,22 @@ class JournalPosition:
         return self.last - self.base
 
 
+class Progress(NamedTuple):
+    """The rows up to which a broker has acknowledged, and the centre has confirmed."""
+
+    journal: str = ""
+    acked: int = 0
+    confirmed: int = 0
+
+
+class Repair(NamedTuple):
+    """Asks for a new journal id: the file is damaged, or else the centre knows this id from another history."""
+
+    journal: str
+    damage: str | None = None
+    missing: Sequence[Sequence[int]] = ()
+
+
 class Row(NamedTuple):
     row: int
     type: str
@@ -86,7 +102,7 @@ def lenient_text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def read_marks(db: sqlite3.Connection, path: Path) -> JournalPosition | None:
+def read_position(db: sqlite3.Connection, path: Path) -> JournalPosition | None:
     """None for a file that is still empty."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > FORMAT:
@@ -95,7 +111,7 @@ def read_marks(db: sqlite3.Connection, path: Path) -> JournalPosition | None:
         return None
     body, crc = db.execute("SELECT body, crc FROM marks").fetchone() or (b"", None)
     if not intact(body, crc):
-        raise Damaged("its marks fail their checksum")
+        raise Damaged("its position fails its checksum")
     return JournalPosition(**json.loads(body))
 
 

@@ -13,14 +13,14 @@ from itertools import islice
 from station.errors import StationError
 from station.link.journal.journal import Journal, loss_record
 from station.link.journal.meter import meter, summary_record
-from station.link.journal.storage import is_damage
+from station.link.journal.storage import Progress, Repair, is_damage
 from station.link.settings import LinkSettings
-from station.protocol.fields import Fields
+from station.protocol.records import Record
 
 log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 0.5
-MARKS_SECONDS = 15.0  # Acknowledgements wait this long for a record whose commit they can share.
+PROGRESS_SECONDS = 15.0  # Acknowledgements wait this long for a record whose commit they can share.
 SUMMARY_IDLE_SECONDS = 60.0
 STUCK_SECONDS = 10.0
 SET_ASIDE_SECONDS = 60.0  # A dying card must not be filled with one damaged journal after another.
@@ -32,43 +32,48 @@ QUEUE_LIMIT = 21_000
 
 
 class Writer:
-    """Every method may be called from any thread. `on_commit` is called from the disk thread."""
+    """Every method may be called from any thread."""
 
     def __init__(self, journal: Journal, settings: LinkSettings) -> None:
-        self.on_commit: Callable[[], None] = lambda: None
         self.error: str | None = None
         self.dropped = 0  # Not yet in a loss record.
         self._journal = journal
         self._settings = settings
         self._changed = threading.Condition()  # Never held while the disk is used.
-        self._queue: deque[Fields] = deque()
-        self._repair: tuple[str, Callable[[], None]] | None = None
-        self._progress: tuple[str, int, int] = ("", 0, 0)
+        self._queue: deque[Record] = deque()
+        self._repair: Repair | None = None
+        self._progress = Progress()
         self._progress_due = math.inf
         self._summary_due = 0.0  # A summary that the last run left open is sent at once.
         self._attempted = self._committed = self._set_aside = -math.inf
         self._hurry = self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
 
     @property
     def queued(self) -> int:
         return len(self._queue)
 
-    def start(self) -> None:
+    def start(self, on_commit: Callable[[], None]) -> None:
         """Open the journal if the disk allows. If it does not, records wait in memory until it does."""
         for _ in range(2):
             if not self._journal.is_open:
                 self._attempt(self._journal.open)
         self._committed = time.monotonic()
+        self._thread = threading.Thread(target=self._run, args=(on_commit,), name="journal", daemon=True)
         self._thread.start()
 
-    def put(self, record: Fields) -> None:
+    def put(self, item: Record | Progress | Repair) -> None:
         with self._changed:
-            if self._stopping or len(self._queue) >= QUEUE_LIMITS.get(record.get("type", ""), QUEUE_LIMIT):
+            due = self._due()
+            if isinstance(item, Progress):
+                self._progress = item
+                self._progress_due = min(self._progress_due, time.monotonic() + PROGRESS_SECONDS)
+            elif isinstance(item, Repair):
+                self._repair = item
+            elif self._stopping or len(self._queue) >= QUEUE_LIMITS.get(item.type, QUEUE_LIMIT):
                 self.dropped += 1
-                return
-            self._queue.append(record)
-            if len(self._queue) in (1, BATCH):
+            else:
+                self._queue.append(item)
+            if self._due() < due:
                 self._changed.notify_all()
 
     def wait_for_room(self) -> None:
@@ -77,20 +82,6 @@ class Writer:
                 if self._stuck():
                     raise StationError(self.error)
                 self._changed.wait(0.5)
-
-    def note_progress(self, journal: str, acked: int, confirmed: int) -> None:
-        with self._changed:
-            if self._progress != (journal, acked, confirmed):
-                self._progress = (journal, acked, confirmed)
-                if self._progress_due == math.inf:
-                    self._progress_due = time.monotonic() + MARKS_SECONDS
-                    self._changed.notify_all()
-
-    def repair(self, journal: str, action: Callable[[], None]) -> None:
-        """Run an action that replaces the journal of this id, unless it has been replaced already."""
-        with self._changed:
-            self._repair = (journal, action)
-            self._changed.notify_all()
 
     def flush(self, seconds: float | None) -> None:
         """Commit what is queued and end the open summary. With None, wait for as long as the disk takes."""
@@ -101,13 +92,12 @@ class Writer:
             while (self._queue or self._summary_due == 0.0) and time.monotonic() < deadline and not self._stuck():
                 self._changed.wait(0.1)
 
-    def stop(self, seconds: float) -> bool:
-        """Save the marks and close the journal. False if the disk did not answer in time."""
+    def stop(self, seconds: float) -> None:
+        """Save the progress and close the journal. While the disk does not answer, the folder stays locked."""
         with self._changed:
             self._stopping = True
             self._changed.notify_all()
         self._thread.join(seconds)
-        return not self._thread.is_alive()
 
     def _stuck(self) -> bool:
         return self.error is not None and time.monotonic() - self._committed > STUCK_SECONDS
@@ -123,7 +113,7 @@ class Writer:
             return self._attempted + COMMIT_SECONDS
         return min(self._progress_due, self._summary_due)
 
-    def _run(self) -> None:
+    def _run(self, on_commit: Callable[[], None]) -> None:
         stopping = False
         while not stopping:
             with self._changed:
@@ -136,7 +126,7 @@ class Writer:
                 self._report(error)
             with self._changed:
                 self._changed.notify_all()
-            self.on_commit()
+            on_commit()
         self._journal.close()
 
     def _attempt(self, action: Callable[[], None]) -> None:
@@ -165,30 +155,32 @@ class Writer:
     def _commit(self) -> None:
         journal = self._journal
         if repair := self._repair:
-            if journal.is_open and journal.marks and journal.marks.journal == repair[0]:
-                repair[1]()
+            if journal.is_open and journal.position.journal == repair.journal:
+                if repair.damage:
+                    journal.set_aside(repair.damage)
+                else:
+                    journal.renumber(repair.missing)
             with self._changed:
                 if self._repair is repair:
                     self._repair = None
         if not journal.is_open:
             journal.open()
-        marks = journal.marks
-        assert marks is not None
+        position = journal.position
 
         with self._changed:
             batch, dropped = list(islice(self._queue, BATCH)), self.dropped
             progress, summary_due = self._progress, self._summary_due
             ends_summary = (self._hurry or summary_due <= time.monotonic()) and len(self._queue) <= BATCH
-        entries, tally = meter(batch, marks.summary, self._settings)
+        entries, tally = meter(batch, position.summary, self._settings)
         if tally and ends_summary:
             entries.append((summary_record(tally), True))
             tally = None
         if dropped:
             entries.append((loss_record("queue", dropped), True))
         delivered = {}
-        if progress[0] == marks.journal:
-            delivered = {"acked": max(progress[1], marks.acked), "confirmed": progress[2]}
-        if entries or self.error or any(getattr(marks, name) != value for name, value in delivered.items()):
+        if progress.journal == position.journal:
+            delivered = {"acked": max(progress.acked, position.acked), "confirmed": progress.confirmed}
+        if entries or self.error or any(getattr(position, name) != value for name, value in delivered.items()):
             journal.append(entries, summary=tally, **delivered)
 
         with self._changed:
@@ -196,6 +188,6 @@ class Writer:
             for _ in batch:
                 self._queue.popleft()
             self.dropped -= dropped
-            self._progress_due = math.inf if progress == self._progress else self._committed + MARKS_SECONDS
-            if self._summary_due == summary_due and (ends_summary or (summary_due and tally is not marks.summary)):
+            self._progress_due = math.inf if progress == self._progress else self._committed + PROGRESS_SECONDS
+            if self._summary_due == summary_due and (ends_summary or (summary_due and tally is not position.summary)):
                 self._summary_due = self._committed + SUMMARY_IDLE_SECONDS if tally else math.inf

@@ -13,10 +13,11 @@ import pytest
 from station.link.delivery import publisher
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
+from station.protocol.records import as_fields
+from tests.link.records import call, clip, deployment
 from tests.support.faults import FAULTS, RECORDS_A_SECOND, fault_run
 from tests.support.ledger import Ledger
 from tests.support.mosquitto import Mosquitto, Subscriber, until
-from tests.support.records import call, clip, deployment
 from tests.support.relay import Relay
 
 STORED = "anuran/v1/pond/stored"
@@ -271,16 +272,16 @@ def test_a_metered_link_sends_one_kind_in_compact_form_and_journals_the_rest(
     assert {record["type"] for record in centre.records()[1:]} == {kind}
     assert {len(payload) for _, payload in heard.messages[1:]} == {51}
     journal = list(read_journal(state_dir))
-    assert [record["time"] for record in journal[:5]] == [record["time"] for record in made]
+    assert [record["time"] for record in journal[:5]] == [record.time for record in made]
     assert [record["seq"] for record in journal if "seq" in record] == [record["seq"] for record in centre.records()]
 
 
 def test_a_clip_that_the_centre_cannot_unpack_is_refilled_in_full(settings, broker):
     with Ledger(broker.port) as centre, Link(settings(broker, send="clips")) as link:
         link.send(clip(0))
-        link.send(deployment() | {"model": "the-next-one"})
+        link.send(deployment(model="the-next-one"))
         until(lambda: link.figures()["confirmed"] == 2)
-    assert centre.records()[0].items() >= clip(0).items()
+    assert centre.records()[0].items() >= as_fields(clip(0)).items()
 
 
 def test_a_metered_link_sends_health_seldom_but_a_new_problem_at_once(settings, broker):

@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -15,10 +16,12 @@ from station.link.journal import writer
 from station.link.journal.journal import Journal
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
+from station.protocol.records import as_fields
+from tests.link.records import call, clip, deployment
 from tests.support.faults import fill, small_disk
 from tests.support.ledger import Ledger
 from tests.support.mosquitto import Subscriber, until
-from tests.support.records import BOOT, DUSK, call, clip, deployment
+from tests.support.records import BOOT, DUSK
 
 
 def write(settings, records, **options):
@@ -49,7 +52,9 @@ def test_seq_runs_from_1_without_gaps_across_restarts(settings, state_dir):
     write(settings(), [call(2)])
     records = list(read_journal(state_dir))
     identity = {"station": "pond", "journal": records[0]["journal"]}
-    assert records == [made | identity | {"seq": seq} for seq, made in enumerate([call(1), clip(0), call(2)], 1)]
+    assert records == [
+        as_fields(made) | identity | {"seq": seq} for seq, made in enumerate([call(1), clip(0), call(2)], 1)
+    ]
 
 
 def test_every_commit_is_synced_to_disk(small_journal):
@@ -92,8 +97,8 @@ def test_a_journal_from_a_newer_release_is_refused_and_left_alone(settings, stat
 
 
 def test_a_record_that_cannot_be_sent_is_counted_and_blocks_nothing(settings, state_dir):
-    report = write(settings(), [call(1, note="x" * 70_000), call(2, note=object()), {"type": "a/b"}, call(3)])
-    assert report.lost == sum(loss["records"] for loss in of_type(state_dir, "loss")) == 3
+    report = write(settings(), [call(1, file="x" * 70_000), replace(call(2), score=object()), call(3)])
+    assert report.lost == sum(loss["records"] for loss in of_type(state_dir, "loss")) == 2
     assert [record["start"] for record in of_type(state_dir, "call")] == [3]
 
 
@@ -102,22 +107,22 @@ def test_the_quota_drops_confirmed_records_first_and_counts_no_loss(small_journa
     assert small_journal.bytes > 1_000_000
     small_journal.append([], acked=3000, confirmed=2000)
     assert small_journal.bytes <= 1_000_000
-    assert 1 < small_journal.marks.first_seq <= 2001
-    assert small_journal.marks.lost == 0
+    assert 1 < small_journal.position.first_seq <= 2001
+    assert small_journal.position.lost == 0
 
 
 def test_the_quota_drops_acknowledged_records_before_any_that_are_unsent_or_kept(small_journal):
     small_journal.append(calls(3000) + calls(800, send=False))
     small_journal.append([], acked=2500, confirmed=10)
-    assert 11 < small_journal.marks.first_seq <= 2501
-    assert small_journal.marks.lost == 0
+    assert 11 < small_journal.position.first_seq <= 2501
+    assert small_journal.position.lost == 0
 
 
 def test_the_quota_drops_kept_records_before_unsent_ones_and_says_so(small_journal, state_dir):
     small_journal.append(calls(2000) + calls(2500, send=False))
     small_journal.append([])
     (loss,) = of_type(state_dir, "loss")
-    assert (loss["reason"], small_journal.marks.first_seq) == ("kept", 1)
+    assert (loss["reason"], small_journal.position.first_seq) == ("kept", 1)
     assert loss["records"] == 4500 - len(of_type(state_dir, "call")) > 0
 
 
@@ -155,7 +160,7 @@ def test_near_a_full_disk_the_journal_reuses_the_room_of_confirmed_records(small
         small_journal.append(calls(20))
     assert small_journal.bytes <= size
     small_journal.append(calls(1500))
-    assert (small_journal.marks.first_seq, small_journal.marks.lost) == (901, 0)
+    assert (small_journal.position.first_seq, small_journal.position.lost) == (901, 0)
 
 
 def test_on_a_full_file_system_the_reserve_keeps_records_flowing(settings, state_dir):

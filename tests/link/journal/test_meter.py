@@ -7,8 +7,10 @@ from station.link.journal.meter import meter, summary_record
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
+from station.protocol.records import as_fields
+from tests.link.records import call, clip
 from tests.support.mosquitto import until
-from tests.support.records import BOOT, LABELS, MODEL, call, clip
+from tests.support.records import BOOT, LABELS, MODEL
 
 HOURLY = LinkSettings(send="summaries")
 
@@ -16,7 +18,7 @@ HOURLY = LinkSettings(send="summaries")
 def summaries(records, cut=0):
     before, tally = meter(records[:cut], None, HOURLY)
     after, tally = meter(records[cut:], tally, HOURLY)
-    return [record for record, _ in before + after if record["type"] == "summary"] + [summary_record(tally)]
+    return [as_fields(one) for one, _ in [*before, *after, (summary_record(tally), True)] if one.type == "summary"]
 
 
 def test_a_summary_tells_time_listened_from_time_passed():

@@ -1,0 +1,48 @@
+"""What release 0.1 journalled and sent."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from station.link import wire
+from station.link.journal.reader import read_journal
+from station.link.sender import Link
+from station.protocol.receipts import Receipt
+from tests.support.mosquitto import Subscriber, until
+
+FROZEN = Path(__file__).parents[1] / "fixtures" / "release_0_1"
+
+
+def lines(name):
+    return [json.loads(line) for line in (FROZEN / name).read_text().splitlines()]
+
+
+@pytest.mark.parametrize(("name", "station"), [("live", "pond"), ("metered", "marsh"), ("replay", "pond")])
+def test_a_released_journal_opens_whole_and_sends_its_backlog(settings, broker, state_dir, name, station):
+    shutil.copytree(FROZEN / "journals" / name, state_dir)
+    exported = lines(f"journals/{name}.export.jsonl")
+    position = json.loads((FROZEN / "journals" / f"{name}.expected.json").read_text())["marks"]
+    assert list(read_journal(state_dir)) == exported
+    with Subscriber(broker.port) as heard:
+        Link(settings(broker, station_id=station), live=False).close(patience=0.5)
+        until(lambda: len(heard.messages) >= position["last"] - position["acked"])
+    sent = [wire.decode(*message)["seq"] for message in heard.messages]
+    assert set(sent) >= set(range(position["acked"] + 1, position["last"] + 1))
+    after = list(read_journal(state_dir))
+    assert after[: len(exported)] == exported
+    assert [record["type"] for record in after[len(exported) :]] == ["summary"] * bool(position["summary"])
+
+
+def test_every_released_message_decodes_as_it_did():
+    layouts = {}
+    for message in lines("messages.jsonl"):
+        topic, payload, decoded = message["topic"], bytes.fromhex(message["payload"]), message["decoded"]
+        if message["kind"] == "stored":
+            assert json.loads(Receipt.decode(payload).encode()) == json.loads(payload)
+        elif message["kind"] in ("status", "health"):
+            assert wire.decode_notice(topic, payload) == decoded
+        else:
+            assert wire.decode(topic, payload, layouts) == decoded
+            layouts.update([wire.layout(decoded)] if message["kind"] == "deployment" else [])
