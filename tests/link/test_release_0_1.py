@@ -23,6 +23,9 @@ def lines(name):
 def test_a_released_journal_opens_whole_and_sends_its_backlog(settings, broker, state_dir, name, station):
     shutil.copytree(FROZEN / "journals" / name, state_dir)
     exported = lines(f"journals/{name}.export.jsonl")
+    for record in exported:  # The export adds these.
+        record.pop("night", None)
+        record.pop("superseded", None)
     position = json.loads((FROZEN / "journals" / f"{name}.expected.json").read_text())["marks"]
     assert list(read_journal(state_dir)) == exported
     with Subscriber(broker.port) as heard:
