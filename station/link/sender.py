@@ -23,7 +23,7 @@ from station.link.journal.reader import warn_of_other_backlogs
 from station.link.journal.writer import Writer
 from station.link.settings import LinkSettings
 from station.protocol.fields import Fields
-from station.protocol.records import Record, from_fields
+from station.protocol.records import Record
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Link:
             self._publisher.start()
             warn_of_other_backlogs(self._journal.path)
 
-    def send(self, record: Record | Fields, block: bool = False) -> None:
+    def send(self, record: Record, block: bool = False) -> None:
         """Queue a record.
 
         By default it returns at once, and a record for which a stalled disk leaves no room is counted as lost.
@@ -84,7 +84,7 @@ class Link:
         """
         if block:
             self._writer.wait_for_room()
-        self._writer.put(record if isinstance(record, Record) else from_fields(record))
+        self._writer.put(record)
 
     def give_way(self, wanted: bool) -> None:
         """Ask the network thread to pause, or let it go on. Never blocks.

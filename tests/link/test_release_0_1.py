@@ -28,9 +28,9 @@ def test_a_released_journal_opens_whole_and_sends_its_backlog(settings, broker, 
         record.pop("superseded", None)
     position = json.loads((FROZEN / "journals" / f"{name}.expected.json").read_text())["marks"]
     assert list(read_journal(state_dir)) == exported
-    with Subscriber(broker.port) as heard:
-        Link(settings(broker, station_id=station), live=False).close(patience=0.5)
+    with Subscriber(broker.port) as heard, Link(settings(broker, station_id=station), live=False) as link:
         until(lambda: len(heard.messages) >= position["last"] - position["acked"])
+        link.close(patience=0)
     sent = [wire.decode(*message)["seq"] for message in heard.messages]
     assert set(sent) >= set(range(position["acked"] + 1, position["last"] + 1))
     after = list(read_journal(state_dir))
