@@ -5,8 +5,10 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint deploy/constraints.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
-TEST_PACKAGES := chromium chromium-driver git libasound2-plugins libportaudio2 mosquitto mosquitto-clients openssl \
+TEST_PACKAGES := chromium chromium-driver espeak-ng git libasound2-plugins libportaudio2 mosquitto mosquitto-clients openssl \
 	postgresql pulseaudio pulseaudio-utils systemd
+# What ecologists run on their laptops.
+PORTABLE := $(addprefix --package station.,replay centre training link)
 
 .PHONY: demo test model lint setup packages
 
@@ -21,6 +23,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(foreach platform,win32 darwin,$(BIN)/mypy --platform $(platform) --cache-dir .mypy_cache/$(platform) $(PORTABLE) &&) true
 
 setup: packages .venv/.test
 

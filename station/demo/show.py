@@ -17,7 +17,7 @@ from station.centre.database.connection import open_database, sole_writer
 from station.centre.ingest.ingestor import Ingestor, Message
 from station.centre.service import Centre, WebSettings, running_centre
 from station.daemon.config import load_config
-from station.daemon.service import run
+from station.daemon.service import Station
 from station.demo import pond, season
 from station.errors import StationError
 from station.link import wire
@@ -61,7 +61,7 @@ def _listen(centre: Centre, folder: Path, source: Playback) -> None:
         "site": {"latitude": 37.0, "longitude": -6.4, "timezone": "Europe/Madrid"},
         "clock": {"trusted": True},
     }
-    run(load_config(None, settings, environment=False), source, centre.stopped)
+    Station(load_config(None, settings, environment=False), source).run(centre.stopped)
 
 
 @contextmanager
