@@ -1,0 +1,1 @@
+"""The sound around calls: which calls to keep, keeping speech out, and compressing it."""
