@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -52,6 +52,11 @@ class Network:
         return cls(name, layers, caffe)
 
     @property
+    def main_layer(self) -> str:
+        """fc7, as in the paper, or else the middle one named."""
+        return self.layers[len(self.layers) // 2]
+
+    @property
     def is_onnx(self) -> bool:
         return self.name.lower().endswith(".onnx")
 
@@ -62,7 +67,9 @@ def picture(spectrogram: NDArray[np.float32]) -> Image.Image:
     return Image.fromarray(matplotlib.colormaps["viridis"](scaled, bytes=True)[..., :3])
 
 
-def embed(network: Network, clips: NDArray[np.float32], folder: Path) -> dict[tuple[str, str], NDArray[np.float32]]:
+def embed(
+    network: Network, clips: NDArray[np.float32], folder: Path, kinds: Collection[str] = tuple(SPECTROGRAMS)
+) -> dict[tuple[str, str], NDArray[np.float32]]:
     """Features [clips, values] for each layer and spectrogram. The network is loaded only if the cache lacks some."""
     identity = hashlib.sha256(Path(network.name).read_bytes() if network.is_onnx else network.name.encode())
     identity.update(repr((network.layers, network.caffe)).encode())
@@ -78,11 +85,11 @@ def embed(network: Network, clips: NDArray[np.float32], folder: Path) -> dict[tu
         return [_load(path) for path in paths]
 
     features = {}
-    with progress(None, Path(network.name).name, "pictures", len(SPECTROGRAMS) * len(clips)) as bar:
-        for kind, spectrogram in SPECTROGRAMS.items():
+    with progress(None, Path(network.name).name, "pictures", len(kinds) * len(clips)) as bar:
+        for kind in kinds:
             rows = []
             for start in range(0, len(clips), BATCH):
-                batch = [picture(spectrogram(clip)) for clip in clips[start : start + BATCH]]
+                batch = [picture(SPECTROGRAMS[kind](clip)) for clip in clips[start : start + BATCH]]
                 rows += cached(batch)
                 bar.update(len(batch))
             for layer, values in zip(network.layers, zip(*rows, strict=True), strict=True):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
@@ -19,7 +20,9 @@ CLASSIFIERS: dict[str, tuple[Any, dict[str, list], dict[str, list]]] = {
         {"min_samples_leaf": [1, 5]},
         {"min_samples_leaf": [1, 5], "n_estimators": [20]},
     ),
+    "LogReg": (LogisticRegression(C=0.01, class_weight="balanced", max_iter=500), {}, {}),
 }
+IN_THE_PAPER = ("DecTr", "kNN", "RF")
 
 
 class Outcome(NamedTuple):

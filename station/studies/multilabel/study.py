@@ -1,6 +1,7 @@
 """Xie 2017: several species in a clip, from what an ImageNet network sees in its spectrogram."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ from numpy.typing import NDArray
 from station.features.extractor import FEATURE_NAMES, FeatureSettings, extract
 from station.features.spectrograms import CQT_HZ, FFT_HZ, GAMMATONE_HZ, RATE, SPECTROGRAMS
 from station.plot import new_figure
+from station.studies.multilabel.controls import Describe, control_rows
 from station.studies.multilabel.embeddings import Network, embed, picture
 from station.studies.multilabel.mixtures import Clips, mixed_clips, real_clips
-from station.studies.multilabel.relevance import CLASSIFIERS, Outcome, predict_fold
+from station.studies.multilabel.relevance import IN_THE_PAPER, Outcome, predict_fold
 from station.training.data.clips import as_decisions, comparable_labels, cut
 from station.training.data.dataset import Recording
 from station.training.data.splits import group_folds
@@ -24,6 +26,7 @@ from station.training.report import Report, Row
 
 FOLDS = 5
 HAND_CRAFTED = "MPEG-7"
+MAIN_SPECTROGRAM = "Gammatone"
 
 Source = tuple[str, str, str]  # Of features: a network, its layer and a spectrogram.
 
@@ -46,7 +49,11 @@ def study_clips(recordings: Sequence[Recording], count: int, seed: int) -> tuple
     return (mixed_clips if synthetic else real_clips)(excerpts, folds, labels, count, seed), labels, synthetic
 
 
-def hand_crafted(samples: NDArray[np.float32]) -> NDArray[np.float32]:
+def hand_crafted(clips: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.stack([feature_statistics(samples) for samples in clips])
+
+
+def feature_statistics(samples: NDArray[np.float32]) -> NDArray[np.float32]:
     """Each MPEG-7 feature's mean, deviation and three percentiles, and its mean over the loudest tenth of frames."""
     frames = extract(samples, FeatureSettings(rate=RATE))[:, : len(FEATURE_NAMES)]
     power = frames[:, FEATURE_NAMES.index("relevant_power")]
@@ -71,11 +78,11 @@ def run(
         for network in networks
         for (layer, kind), values in embed(network, clips.samples, cache).items()
     }
-    features[HAND_CRAFTED, "", ""] = np.stack([hand_crafted(samples) for samples in clips.samples])
+    features[HAND_CRAFTED, "", ""] = hand_crafted(clips.samples)
     # As in the paper, forests grow on one source a network: on all of them they would take most of the time.
-    main = [(network.name, network.layers[len(network.layers) // 2], "Gammatone") for network in networks]
+    main = [(network.name, network.main_layer, MAIN_SPECTROGRAM) for network in networks]
     main.append((HAND_CRAFTED, "", ""))
-    setups = [Setup(*source, name) for source in features for name in CLASSIFIERS if name != "RF" or source in main]
+    setups = [Setup(*source, name) for source in features for name in IN_THE_PAPER if name != "RF" or source in main]
     outcomes = cross_validate(setups, features, clips, quick)
     bootstrap = Bootstrap(clips.groups, seed=seed)
 
@@ -99,8 +106,24 @@ def run(
     ]
     describe_clips(report, clips, labels, synthetic, quick)
     describe_scores(report, main, scores, comparison)
+    report.section(
+        "Controls",
+        "Hamming loss on Gammatone and fc7 (or the middle layer named). Planted whistles are synthetic and easy: a "
+        "method that misses them is broken. The paper splits by clip, which lets a classifier know a recording again. "
+        "LogReg, a logistic regression, is not among the paper's classifiers.",
+    )
+    report.table("controls", control_rows(clips, describers(networks, cache), quick, seed))
     report.write()
     return comparison
+
+
+def describers(networks: Sequence[Network], cache: Path) -> dict[str, Describe]:
+    """By name, the functions that give clips the paper's choice of features."""
+
+    def by_network(network: Network, clips: NDArray[np.float32]) -> NDArray[np.float32]:
+        return embed(network, clips, cache, [MAIN_SPECTROGRAM])[network.main_layer, MAIN_SPECTROGRAM]
+
+    return {**{network.name: partial(by_network, network) for network in networks}, HAND_CRAFTED: hand_crafted}
 
 
 def cross_validate(
@@ -179,7 +202,7 @@ def loss_chart(scores: dict[Setup, dict[str, Score]], baseline: float) -> Figure
     sources = list(dict.fromkeys(setup[:3] for setup in scores))
     figure = new_figure(9, 1.3 + 0.42 * len(sources))
     axes = figure.subplots()
-    for index, (classifier, marker) in enumerate(zip(CLASSIFIERS, "os^", strict=True)):
+    for index, (classifier, marker) in enumerate(zip(IN_THE_PAPER, "os^", strict=True)):
         setups = [setup for setup in scores if setup.classifier == classifier]
         losses = [scores[setup]["Hamming loss"] for setup in setups]
         heights = [sources.index(setup[:3]) + 0.22 * (index - 1) for setup in setups]

@@ -139,6 +139,10 @@ def test_a_quick_study_of_an_onnx_network_beats_the_baseline_and_says_that_it_is
     assert baseline == pytest.approx(1 - 1 / 6, abs=0.001)
     assert max(network, hand_crafted) < 0.15
     assert len(read_table(tmp_path / "all_results.csv")) == (3 + 1) * 2 + 2
+    controls = {(row["Features"], row["Task"]): row for row in read_table(tmp_path / "controls.csv")}
+    assert len(controls) == 2 * 3
+    planted = controls["MPEG-7", "Planted whistles, split by group"]
+    assert float(planted["LogReg"]) < float(planted["No label"]) / 2
     page = (tmp_path / "report.html").read_text()
     assert "30 synthetic mixes" in page
     assert "<b>" not in page
