@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from station.protocol.fields import Id, Seq, Time, Total
+from station.protocol.fields import Id, Name, Seq, Time, Total
 
 MAX_CLIPPED_PERCENT = 1.0
 MIN_FREE_MB = 500
@@ -27,6 +27,7 @@ class Health:
     backlog: Total = 0
     confirmed: Total = 0
     problems: tuple[str, ...] = ()
+    needs: tuple[Name, ...] | None = None  # which the station keeps until they are gone; release 0.1 sends none
 
 
 NOTICES: dict[str, type] = {"status": Status, "health": Health}
