@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import Self
 
 from station.errors import StationError
+from station.link.delivery.messages import Callback, Message
 from station.link.delivery.publisher import CENTRE_SECONDS, DeliveryState, Publisher
 from station.link.journal.journal import Journal
 from station.link.journal.reader import warn_of_other_backlogs
 from station.link.journal.writer import Writer
 from station.link.settings import LinkSettings
+from station.protocol.excerpts import Excerpt
 from station.protocol.fields import Fields
 from station.protocol.records import Record
 
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _HEALTH_SECONDS = {"all": 60, "clips": 900, "summaries": 3600}
 _CONFIRM_SECONDS = 1.5
+_CHANGEABLE = ("send", "summary_minutes", "encoding", "health_seconds", "audio_mb_per_day")
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,6 @@ class Link:
         self._journal = Journal(settings.state_dir, settings.station_id, settings.journal_mb * 1e6, drop_unsent=live)
         self._writer = Writer(self._journal, settings)
         self._publisher = Publisher(self._journal, self._writer.put, settings, live) if settings.broker else None
-        self._health_seconds = settings.health_seconds or _HEALTH_SECONDS[settings.send]
         self._health_sent, self._problems = -math.inf, None
         self._closed = False
         self._writer.start(on_commit=self._publisher.wake if self._publisher else lambda: None)
@@ -85,6 +87,43 @@ class Link:
         if block:
             self._writer.wait_for_room()
         self._writer.put(record)
+
+    def send_excerpt(self, excerpt: Excerpt) -> bool:
+        """Keep an excerpt until the centre has it, and say whether it was taken. Without `send_audio`, none is.
+
+        This writes a file, so it is for one thread that may wait for the disk.
+        """
+        if not (self._publisher and self._settings.send_audio and self._publisher.excerpts.add(excerpt)):
+            return False
+        self._publisher.wake()
+        return True
+
+    def subscribe(self, topic: str, callback: Callback | None) -> None:
+        """Have the network thread call back with each message on a topic or filter, across reconnections.
+
+        The callback must not wait. None ends the subscription, and subscribing again repeats what is retained.
+        """
+        if self._publisher:
+            self._publisher.mailbox.subscribe(topic, callback)
+            self._publisher.wake()
+
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
+        """Publish a message that is no record. Never blocks.
+
+        The newest retained message of each topic is published again on every connection. Any other goes once, with
+        QoS 0, and only if the broker is connected.
+        """
+        if self._publisher:
+            self._publisher.mailbox.publish(Message(topic, payload, retain))
+            self._publisher.wake()
+
+    def configure(self, settings: LinkSettings) -> None:
+        """Take a new sending mode and audio budget. The broker, the paths and `send_audio` stay as they are."""
+        self._settings = self._settings.model_copy(update={name: getattr(settings, name) for name in _CHANGEABLE})
+        self._health_sent = -math.inf  # The centre must learn how often to expect health.
+        self._writer.configure(self._settings)
+        if self._publisher:
+            self._publisher.configure(self._settings)
 
     def give_way(self, wanted: bool) -> None:
         """Ask the network thread to pause, or let it go on. Never blocks.
@@ -120,6 +159,7 @@ class Link:
             "connected": delivery.connected,
             "journal_error": self._writer.error,
             "broker_error": delivery.error,
+            "id_clash": delivery.id_clash,
             "interval_s": self._health_seconds,
         }
 
@@ -160,6 +200,10 @@ class Link:
         if error and self._publisher:
             self._publisher.stop(2.0)  # After Ctrl-C, nobody wants to wait for a backlog.
         self.close(0.0 if error else 5.0)
+
+    @property
+    def _health_seconds(self) -> int:
+        return self._settings.health_seconds or _HEALTH_SECONDS[self._settings.send]
 
     @property
     def _delivery(self) -> DeliveryState:

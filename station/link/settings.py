@@ -14,7 +14,16 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, Va
 from station.errors import StationError
 from station.protocol.topics import check_station_id
 
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+def _expand_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        user, inside = path.parts[0][1:], Path("~", path.parts[0][1:], *path.parts[1:])
+        raise ValueError(f"{path} starts in the home of a user {user!r}, who does not exist. In your own home, write {inside}") from None
+
+
+UserPath = Annotated[Path, AfterValidator(_expand_home)]
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 
@@ -105,11 +114,19 @@ class LinkSettings(BrokerSettings):
     summary_minutes: int = Field(default=60, ge=1, le=360)
     encoding: Literal["json", "compact"] | None = None
     health_seconds: int | None = Field(default=None, ge=60)
+    send_audio: bool = False
+    audio_mb_per_day: float = Field(default=5, ge=0, allow_inf_nan=False)
 
     @model_validator(mode="after")
     def _log_in_as_the_station(self) -> Self:
         if (self.password or self.password_file) and not self.username:
             self.username = self.station_id
+        return self
+
+    @model_validator(mode="after")
+    def _keep_sound_private(self) -> Self:
+        if self.send_audio and self.broker and not (self.address.tls or self.address.on_this_machine):
+            raise ValueError(f"sound would travel unencrypted to {self.broker}. Use mqtts://, or leave send_audio off")
         return self
 
 

@@ -15,14 +15,11 @@ from station.link.packed import Layout, UnknownLayout
 from station.protocol import topics
 from station.protocol.fields import Fields
 from station.protocol.health import NOTICES
-from station.protocol.receipts import MAX_RANGES, Receipt
 from station.protocol.records import TYPES, UnknownRecord, validator
 
 __all__ = [
-    "MAX_RANGES",
     "Layout",
     "Malformed",
-    "Receipt",
     "UnknownLayout",
     "decode",
     "decode_notice",

@@ -22,6 +22,7 @@ from station.protocol.fields import (
     Text,
     Time,
     Total,
+    timestamp,
 )
 
 if TYPE_CHECKING:
@@ -115,7 +116,10 @@ class ClipRecord(Record, Clip):
 
 @dataclass(frozen=True, kw_only=True)
 class SummaryRecord(Record):
-    """Stands for the clips of one period. `best` is each label's highest clip score."""
+    """Stands for the clips of one period. 
+
+    For each label with positive clips, `best` is their highest score, and `bands` counts them as `count_bands` does.
+    """
 
     type = "summary"
 
@@ -125,6 +129,7 @@ class SummaryRecord(Record):
     positive: Mapping[Name, Count]
     calls: Mapping[Name, Count]
     best: Mapping[Name, Score] | None = None
+    bands: Mapping[Name, tuple[Count, ...]] | None = None
     noise_db: float | None = None
     temperature_c: float | None = None
 
@@ -180,6 +185,7 @@ class LossRecord(Record):
     records: Total | None
     first_seq: Seq | None = None
     last_seq: Seq | None = None
+    lost_journal: Id | None = None  # The id that those two refer to, if it is not this record's own.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,12 +210,22 @@ def as_fields(record: Record) -> Fields:
     known = {name: value for name, value in vars(record).items() if value is not None or name in record.nulls}
     if "labels" in known:
         known["labels"] = list(known["labels"])
+    if "bands" in known:
+        known["bands"] = {label: list(counts) for label, counts in known["bands"].items()}
     return {"type": record.type, **known}
 
 
 def from_fields(values: Fields) -> Record:
     """The record in a JSON object, less the fields that this release does not know. Raises ValueError."""
     return validator(TYPES.get(values["type"], UnknownRecord)).validate_python(values)
+
+
+def is_same(one: Fields, other: Fields) -> bool:
+    """Whether two messages under one `seq` are one record. Either may have been packed, and so rounded."""
+    times = [timestamp(record["time"]) for record in (one, other) if record.get("time")]
+    if len(times) == 1 or (times and abs(times[0] - times[1]) > (1 if one["type"] == "summary" else 0.002)):
+        return False
+    return all(one.get(name) == other.get(name) for name in ("type", "label", "boot", "replay", "id", "model", "reason"))
 
 
 @cache

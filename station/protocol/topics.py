@@ -5,7 +5,11 @@ import re
 ROOT = "anuran/v1"
 EVERYTHING = f"{ROOT}/+/+"
 COMPACT = "c"  # One letter, since a metered link pays for the topic with every message.
-NOT_RECORDS = frozenset({"status", "health", "stored", "check"})
+EXCERPT = "excerpt"
+CENTRE_PROBE = f"{ROOT}/centre-probe/stored"  # The centre may write and read it, and so proves its own path.
+NOT_RECORDS = frozenset(
+    {"status", "health", "stored", "check", EXCERPT, "sound-check", "levels", "state", "update", "running"}
+)
 
 _LEVEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 

@@ -44,6 +44,7 @@ class Outbox:
         self._refill_from, self._refill_at, self._refill_delays = 0, 0.0, backoff()
         self._refill_repeats = False
         self._expired = 0
+        self._hold_until = 0.0
 
     @property
     def has_refusals(self) -> bool:
@@ -53,6 +54,13 @@ class Outbox:
     def is_busy(self) -> bool:
         unsent = self.progress.acked < self._journal.position.last
         return bool(unsent or self._halted or self._unread or self._wanted or self._refill)
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0.1 if self.is_busy or time.monotonic() < self._hold_until else 60
+
+    def begin_connection(self) -> None:
+        self._hold_until = time.monotonic() + 3 if self._confirmed and not self.heard_centre else 0
 
     def is_stuck(self, row: Row) -> bool:
         """Whether this is a refill of a gap that an earlier refill did not close."""
@@ -65,6 +73,8 @@ class Outbox:
 
     def take(self) -> Row | None:
         """The next row to publish, which must come back through `acknowledge`, `refuse` or `give_back`."""
+        if time.monotonic() < self._hold_until and not self.heard_centre:
+            return None
         try:
             return self._take()
         except sqlite3.Error as error:

@@ -1,10 +1,8 @@
-"""The network thread: keeps a connection up and drains the outbox through a small window."""
+"""The network thread: keeps a connection up, and sends notices first, then records, then excerpts."""
 
 import logging
 import os
 import secrets
-import selectors
-import socket
 import sqlite3
 import sys
 import threading
@@ -13,25 +11,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.reasoncodes import ReasonCode
 from pydantic_core import from_json
 
 from station.link import wire
-from station.link.client import BrokerError, Connector, backoff, hang_up
+from station.link.client import BrokerError, Connector, backoff
+from station.link.delivery.connection import QUOTA_EXCEEDED, WINDOW, Connection, Wakeup
+from station.link.delivery.excerpts import ExcerptSender, ExcerptStore
+from station.link.delivery.messages import Mailbox, Message
 from station.link.delivery.outbox import Outbox, TellWriter
 from station.link.journal.journal import Journal
-from station.link.journal.storage import JournalPosition, Progress, Row
+from station.link.journal.storage import JournalPosition, Progress
 from station.link.settings import LinkSettings
 from station.protocol import topics
 from station.protocol.fields import Fields
-from station.protocol.receipts import Receipt
+from station.protocol.receipts import ExcerptReceipt, Receipt, decode_answer
 
 log = logging.getLogger(__name__)
 
-WINDOW = 20
-STALL_SECONDS = 30.0
 CENTRE_SECONDS = 3.0  # How long the centre may take to answer.
+STEADY_SECONDS = 60.0  # A connection that lasts this long was taken over by nobody.
+CLASH_AFTER = 4  # Short connections in a row, each accepted at the first try.
 
 _LIVE_RECORDS_PER_SECOND = 4000  # Any faster, a backlog takes a whole core, and frames wait for one.
 _GIVE_WAY_SECONDS = 0.005
@@ -47,6 +46,7 @@ class DeliveryState(NamedTuple):
     delivered: int = 0
     unheard: int = 0
     heard_centre: bool = False
+    id_clash: bool = False
     progress: Progress = Progress()
 
     def rows(self, position: JournalPosition) -> tuple[int, int]:
@@ -57,46 +57,47 @@ class DeliveryState(NamedTuple):
 
 
 class Publisher:
-    """paho runs on this thread alone. The public methods and `state` are for other threads."""
+    """paho runs on this thread alone. The public methods, `state`, `mailbox` and `excerpts` are for other threads."""
 
     def __init__(self, journal: Journal, tell_writer: TellWriter, settings: LinkSettings, live: bool) -> None:
         self.state = DeliveryState()
+        self.mailbox = Mailbox()
+        self.excerpts = ExcerptStore(settings.state_dir / f"excerpts-to-send-{settings.station_id}")
+        self._excerpt_sender = ExcerptSender(self.excerpts)
         self._outbox = Outbox(journal, tell_writer)
-        self._go_ahead = threading.Event()
-        self._go_ahead.set()
         self._journal = journal
         self._tell_writer = tell_writer
         self._settings = settings
         self._live = live
-        metered = live and settings.send != "all"
-        self._encoding = settings.encoding or ("compact" if metered else "json")
         self._prefix = topics.topic(settings.station_id, "")
         # A live station takes its last connection over, so that a late will cannot follow its "online".
         self._connector = Connector(
             settings,
             f"anuran-{settings.station_id}" + ("" if live else f"-{secrets.token_hex(4)}"),
             will=(self._prefix + "status", _OFFLINE) if live else None,
-            keepalive=240 if metered else 60,
+            keepalive=240 if self._is_metered else 60,
         )
         self._health: Callable[[], Fields] | None = None
-        self._health_due = False
-        self._stopping = False
-        self._interrupt = threading.Event()
-        self._wakeup_reader, self._wakeup_socket = socket.socketpair()
-        self._wakeup_socket.setblocking(False)
-        self._in_flight: dict[int, tuple[Outbox, Row] | None] = {}
-        self._answers: list[tuple[int, ReasonCode]] = []
-        self._answered = 0.0
+        self._health_due = self._stopping = self._centre_sees_clash = False
+        self._short_connections = 0
+        self._refused_topics: set[str] = set()
+        self._go_ahead, self._interrupt = threading.Event(), threading.Event()
+        self._go_ahead.set()
+        self._wakeup = Wakeup()
         self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
 
     def start(self) -> None:
+        self.mailbox.subscribe(self._prefix + "stored", self._hear_centre)
         self._follow_journal()
         self._thread.start()
 
     def wake(self) -> None:
         if self.state.connected:
-            with suppress(OSError):
-                self._wakeup_socket.send(b"!")
+            self._wakeup.ring()
+
+    def configure(self, settings: LinkSettings) -> None:
+        self._settings = settings
+        self.wake()
 
     def set_health(self, health: Callable[[], Fields], publish: bool) -> None:
         self._health = health
@@ -117,33 +118,42 @@ class Publisher:
         if self.state.connected:
             self._thread.join(seconds)
 
+    @property
+    def _is_metered(self) -> bool:
+        return self._live and self._settings.send != "all"
+
     def _run(self) -> None:
         if sys.platform == "linux" and self._live:
             with suppress(PermissionError):
                 os.nice(_LIVE_NICENESS)
-        delays = backoff()
+        delays, broker = backoff(), self._settings.broker or ""
         while not self._stopping:
             self._interrupt.clear()
-            began, delivered = time.monotonic(), self.state.delivered
+            began, delivered = None, self.state.delivered
             try:
-                client = self._connector.connect(self._prepare)
+                client = self._connector.connect()
                 began = time.monotonic()
-                self._serve(client)
+                self._serve(Connection(client, broker, self._connector.receive_maximum, self._wakeup))
             except BrokerError as error:
                 self._report(str(error))
             except Exception as error:  # Nothing that a peer sends may end this thread.
-                self._report(f"The connection to {self._settings.broker} failed: {error!r}.")
+                self._report(f"The connection to {broker} failed: {error!r}.")
+            # A broker throws a station off when another connects under its id. An outage also refuses connections.
+            short = began is not None and time.monotonic() - began < STEADY_SECONDS
+            self._short_connections = self._short_connections + 1 if short and self._live else 0
             self._show(failures=self.state.failures + 1)
-            if self.state.delivered > delivered or time.monotonic() - began > 2 * STALL_SECONDS:
+            if not self.state.id_clash and began is not None and (not short or self.state.delivered > delivered):
                 delays = backoff()
             self._interrupt.wait(next(delays))
-        self._wakeup_reader.close()
-        self._wakeup_socket.close()
+        self._wakeup.close()
 
     def _show(self, **changes: Any) -> None:
         self._outbox.save_progress()
+        clash = self._live and (self._centre_sees_clash or self._short_connections >= CLASH_AFTER)
+        if clash and not self.state.id_clash and not self._stopping:
+            log.warning("Another station seems to use the id %s. Give each its own.", self._settings.station_id)
         self.state = self.state._replace(
-            progress=self._outbox.progress, heard_centre=self._outbox.heard_centre, **changes
+            progress=self._outbox.progress, heard_centre=self._outbox.heard_centre, id_clash=clash, **changes
         )
 
     def _report(self, message: str) -> None:
@@ -151,77 +161,65 @@ class Publisher:
             log.warning("%s Records wait in the journal.", message)
         self._show(error=message)
 
-    def _prepare(self, client: Client) -> None:
-        client.on_publish = self._on_answer
-        client.on_message = self._on_stored
-        client.on_subscribe = self._on_subscribe
-
-    def _on_answer(self, client: Client, userdata: Any, mid: int, reason: ReasonCode, _: Any) -> None:
-        self._answers.append((mid, reason))
-        self._go_ahead.wait(_GIVE_WAY_SECONDS)
-
-    def _on_stored(self, client: Client, userdata: Any, message: MQTTMessage) -> None:
+    def _hear_centre(self, message: Message) -> None:
         try:
-            self._outbox.hear(Receipt.decode(bytes(message.payload)))
+            answer = decode_answer(message.payload)
         except ValueError as error:
             log.debug("Ignored a malformed `stored` message: %s", error)
-
-    def _on_subscribe(self, client: Client, userdata: Any, mid: int, reasons: list[ReasonCode], _: Any) -> None:
-        if any(reason.is_failure for reason in reasons):
-            log.warning("The broker's ACL keeps %sstored from this station, so gaps cannot be refilled.", self._prefix)
-
-    def _serve(self, client: Client) -> None:
-        if self._stopping:
-            client.disconnect()
             return
-        if self.state.error:
-            log.info("Connected to %s.", self._settings.broker)
-        self._show(connected=True, error=None)
-        self._answered = time.monotonic()
-        try:
-            self._deliver(client)
-            if self._live:
-                self._health_due = True
-                self._publish_health(client)
-                self._notify(client, "status", _OFFLINE)
-            while self._in_flight:
-                self._exchange(client, 0.25)
-            client.disconnect()
-        finally:
-            self._show(connected=False)
-            hang_up(client)
-            self._take_answers()
-            self._outbox.give_back(sent[1] for sent in self._in_flight.values() if sent and sent[0] is self._outbox)
-            self._in_flight.clear()
+        if isinstance(answer, Receipt):
+            self._outbox.hear(answer)
+            self._centre_sees_clash = answer.clash and (self._centre_sees_clash or not message.retained)
+            self._excerpt_sender.hear_centre()
+        elif isinstance(answer, ExcerptReceipt):
+            self._excerpt_sender.confirm(answer.excerpts)
 
-    def _deliver(self, client: Client) -> None:
-        window = max(1, min(WINDOW, self._connector.receive_maximum))
+    def _serve(self, connection: Connection) -> None:
+        try:
+            if not self._stopping:
+                if self.state.error:
+                    log.info("Connected to %s.", self._settings.broker)
+                self.mailbox.begin_connection()
+                self._show(connected=True, error=None)
+                self._deliver(connection)
+                if self._live:
+                    self._health_due = True
+                    self._publish_notices(connection)
+                    connection.publish(self._prefix + "status", _OFFLINE, retain=True)
+            while connection.in_flight:
+                connection.exchange(0.25)
+                self._take_answers(connection)
+            connection.client.disconnect()
+        finally:
+            connection.close()
+            self._take_answers(connection)
+            self._outbox.give_back(sent.row for sent in connection.in_flight.values() if sent.row)
+            self._show(connected=False)
+
+    def _deliver(self, connection: Connection) -> None:
         announced: str | None = ""
-        client.subscribe(self._prefix + "stored")
-        hold_until = time.monotonic() + CENTRE_SECONDS
-        repeat_delays = backoff(CENTRE_SECONDS)
-        repeat_after = next(repeat_delays)
+        steady_at = time.monotonic() + STEADY_SECONDS
+        self._outbox.begin_connection()
         while not self._stopping:
             now, outbox = time.monotonic(), self._follow_journal()
-            if self._live and (journal := outbox.id or None) != announced:
-                announced = journal
-                self._notify(client, "status", wire.to_json({"status": "online", "journal": announced}))
-                self._health_due = True
-
-            # A restored card must hear the centre before it sends anything under numbers that are taken.
-            holding = outbox.progress.confirmed and not outbox.heard_centre and now < hold_until
-            if not holding and len(self._in_flight) < window:
-                self._publish_health(client)
-                self._publish_records(client, outbox, window)
-                self._pace(now)
-            if not self._live and outbox.progress.confirmed and now - self._answered > repeat_after:
-                outbox.repeat_last()
-                repeat_after = next(repeat_delays)
-            self._exchange(client, 0.1 if outbox.is_busy or holding or not self._live else 5.0)
-
-    def _pace(self, began: float) -> None:
-        if self._live and len(self._in_flight) > WINDOW // 2:
-            time.sleep(max(began + WINDOW / _LIVE_RECORDS_PER_SECOND - time.monotonic(), 0))
+            if now > steady_at:
+                self._short_connections = 0
+            with connection.one_packet():
+                self.mailbox.update_subscriptions(connection.client)
+                if self._live and (journal := self._journal.position.journal or None) != announced:
+                    announced, self._health_due = journal, True
+                    online = wire.to_json({"status": "online", "journal": journal})
+                    connection.publish(self._prefix + "status", online, retain=True)
+                self._publish_notices(connection)
+                self._publish_records(connection, outbox)
+                self._publish_excerpt(connection, outbox)
+            self._show()
+            if self._live and len(connection.in_flight) > WINDOW // 2:
+                time.sleep(max(now + WINDOW / _LIVE_RECORDS_PER_SECOND - time.monotonic(), 0))
+            connection.exchange(min(outbox.idle_seconds, self._excerpt_sender.idle_seconds))
+            self._take_answers(connection)
+            while connection.messages:
+                self.mailbox.deliver(connection.messages.pop(0))
 
     def _follow_journal(self) -> Outbox:
         if self._outbox.id != self._journal.position.journal:
@@ -229,67 +227,53 @@ class Publisher:
             self._show()
         return self._outbox
 
-    def _publish_records(self, client: Client, outbox: Outbox, window: int) -> None:
+    def _publish_notices(self, connection: Connection) -> None:
+        while connection.has_room and (message := self.mailbox.take()):
+            if message.retained:
+                connection.publish(message.topic, message.payload, retain=True)
+            else:
+                connection.client.publish(message.topic, message.payload)
+        if self._health_due and self._health and (connection.has_room or self._stopping):
+            self._health_due = False
+            connection.publish(self._prefix + "health", wire.to_json(self._health()), retain=True)
+
+    def _publish_records(self, connection: Connection, outbox: Outbox) -> None:
+        encoding = self._settings.encoding or ("compact" if self._is_metered else "json")
         try:
-            while len(self._in_flight) < window and (row := outbox.take()):
-                if self._encoding == "json":
-                    topic, payload = self._prefix + row.type, row.body
+            while connection.has_room and (row := outbox.take()):
+                if encoding == "json":
+                    connection.publish(self._prefix + row.type, row.body, row)
                 else:
-                    topic, payload = wire.encode(from_json(row.body), "compact", pack=not outbox.is_stuck(row))
-                self._track(client.publish(topic, payload, qos=1).mid, (outbox, row))
-                self._go_ahead.wait(_GIVE_WAY_SECONDS)
+                    connection.publish(*wire.encode(from_json(row.body), "compact", not outbox.is_stuck(row)), row)
+                if not self._go_ahead.is_set():
+                    self._go_ahead.wait(_GIVE_WAY_SECONDS)
         except sqlite3.Error as error:
             self._report(f"Cannot read the journal {self._journal.path}: {error}.")
-        self._show()
 
-    def _publish_health(self, client: Client) -> None:
-        if self._health_due:
-            self._health_due = False
-            if self._health is not None:
-                self._notify(client, "health", wire.to_json(self._health()))
+    def _publish_excerpt(self, connection: Connection, outbox: Outbox) -> None:
+        wanted = self._live and self._settings.send_audio and not connection.in_flight and not outbox.is_busy
+        if wanted and (payload := self._excerpt_sender.take(self._settings.audio_mb_per_day * 1e6)):
+            connection.publish(self._prefix + topics.EXCERPT, payload)
 
-    def _notify(self, client: Client, kind: str, payload: bytes) -> None:
-        self._track(client.publish(self._prefix + kind, payload, qos=1, retain=True).mid, None)
-
-    def _track(self, mid: int, sent: tuple[Outbox, Row] | None) -> None:
-        if not self._in_flight:
-            self._answered = time.monotonic()
-        self._in_flight[mid] = sent
-
-    def _exchange(self, client: Client, seconds: float) -> None:
-        """Wait for the broker or another thread, and take in what came."""
-        connection: Any = client.socket()
-        if connection is not None:
-            with selectors.DefaultSelector() as selector:
-                selector.register(connection, selectors.EVENT_READ | selectors.EVENT_WRITE * client.want_write())
-                selector.register(self._wakeup_reader, selectors.EVENT_READ)
-                # TLS can hold bytes that it has decrypted already, of which the selector knows nothing.
-                ready = selector.select(0 if hasattr(connection, "pending") and connection.pending() else seconds)
-            if any(key.fileobj is self._wakeup_reader for key, _ in ready):
-                self._wakeup_reader.recv(4096)
-        if connection is None or client.loop_read() or client.loop_write() or client.loop_misc():
-            raise BrokerError(f"Lost the connection to {self._settings.broker}.")
-        self._take_answers()
-        if self._in_flight and time.monotonic() - self._answered > STALL_SECONDS:
-            raise BrokerError(f"{self._settings.broker} has not answered for {STALL_SECONDS:g} s.")
-
-    def _take_answers(self) -> None:
-        answers, self._answers = self._answers, []
+    def _take_answers(self, connection: Connection) -> None:
         delivered = unheard = 0
-        for mid, reason in answers:
-            self._answered = time.monotonic()
-            if (sent := self._in_flight.pop(mid, None)) is None:
+        for (topic, row), reason in connection.answers():
+            if not reason.is_failure:
+                if row:
+                    self._outbox.acknowledge(row)
+                    delivered += 1
+                    unheard += reason.value == _NO_SUBSCRIBER
                 continue
-            outbox, row = sent
-            if reason.is_failure:
-                if not outbox.has_refusals or not self.state.error:
-                    topic = self._prefix + (row.type if self._encoding == "json" else topics.COMPACT)
-                    self._report(f"The broker refuses {topic}: {reason}. Check its ACL and this station's username.")
-                outbox.refuse(row)
-            else:
-                outbox.acknowledge(row)
-                delivered += 1
-                unheard += reason.value == _NO_SUBSCRIBER
+            refusal = f"The broker refuses {topic}: {reason}. Check its ACL and this station's username."
+            if reason.value == QUOTA_EXCEEDED:
+                refusal = "The broker is over its quota, so this station sends more slowly."
+            if row:
+                if not self._outbox.has_refusals or not self.state.error:
+                    self._report(refusal)
+                self._outbox.refuse(row)
+            elif topic not in self._refused_topics:
+                self._refused_topics.add(topic)
+                log.warning("%s", refusal)
         if delivered:
             error = self.state.error if self._outbox.has_refusals else None
             self._show(delivered=self.state.delivered + delivered, unheard=self.state.unheard + unheard, error=error)

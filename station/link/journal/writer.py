@@ -76,6 +76,9 @@ class Writer:
             if self._due() < due:
                 self._changed.notify_all()
 
+    def configure(self, settings: LinkSettings) -> None:
+        self._settings = settings
+
     def wait_for_room(self) -> None:
         with self._changed:
             while len(self._queue) >= 2 * BATCH:
