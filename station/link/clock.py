@@ -92,7 +92,9 @@ def _believed(readings: list[Fields], now: float | None) -> list[Fields]:
     for one in possible:
         if abs(_ahead(one)) <= _PROMPT_SECONDS:
             proven = one
-        elif proven and abs(one["offset"] - proven["offset"]) > 2 * _PROMPT_SECONDS + _DRIFT * (one["mono"] - proven["mono"]):
+        elif proven and abs(one["offset"] - proven["offset"]) > 2 * _PROMPT_SECONDS + _DRIFT * (
+            one["mono"] - proven["mono"]
+        ):
             continue
         believed.append(one)
     return believed

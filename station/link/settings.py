@@ -20,7 +20,9 @@ def _expand_home(path: Path) -> Path:
         return path.expanduser()
     except RuntimeError:
         user, inside = path.parts[0][1:], Path("~", path.parts[0][1:], *path.parts[1:])
-        raise ValueError(f"{path} starts in the home of a user {user!r}, who does not exist. In your own home, write {inside}") from None
+        raise ValueError(
+            f"{path} starts in the home of a user {user!r}, who does not exist. In your own home, write {inside}"
+        ) from None
 
 
 UserPath = Annotated[Path, AfterValidator(_expand_home)]

@@ -31,7 +31,7 @@ class Receipt(_Answer):
     last_time: Time | None = None
     earlier: Seq | None = None
     earlier_time: Time | None = None
-    clash: bool = Field(default=False, exclude_if=lambda clash: not clash)  # Two stations report under this one id.
+    clash: bool | None = None  # Two stations report under this one id.
 
     @model_validator(mode="after")
     def _ranges_run_forwards(self) -> Self:

@@ -116,7 +116,7 @@ class ClipRecord(Record, Clip):
 
 @dataclass(frozen=True, kw_only=True)
 class SummaryRecord(Record):
-    """Stands for the clips of one period. 
+    """Stands for the clips of one period.
 
     For each label with positive clips, `best` is their highest score, and `bands` counts them as `count_bands` does.
     """
@@ -225,7 +225,9 @@ def is_same(one: Fields, other: Fields) -> bool:
     times = [timestamp(record["time"]) for record in (one, other) if record.get("time")]
     if len(times) == 1 or (times and abs(times[0] - times[1]) > (1 if one["type"] == "summary" else 0.002)):
         return False
-    return all(one.get(name) == other.get(name) for name in ("type", "label", "boot", "replay", "id", "model", "reason"))
+    return all(
+        one.get(name) == other.get(name) for name in ("type", "label", "boot", "replay", "id", "model", "reason")
+    )
 
 
 @cache

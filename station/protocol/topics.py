@@ -8,7 +8,7 @@ COMPACT = "c"  # One letter, since a metered link pays for the topic with every 
 EXCERPT = "excerpt"
 CENTRE_PROBE = f"{ROOT}/centre-probe/stored"  # The centre may write and read it, and so proves its own path.
 NOT_RECORDS = frozenset(
-    {"status", "health", "stored", "check", EXCERPT, "sound-check", "levels", "state", "update", "running"}
+    {"status", "health", "stored", "check", EXCERPT, "sound-check", "levels", "state", "update", "update-report"}
 )
 
 _LEVEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
@@ -54,7 +54,7 @@ class Connection:
         self._widest = max(1, min(WINDOW, receive_maximum))
         self._window: float = self._widest
         self._answered = time.monotonic()
-        self._socket: Any = client.socket()
+        self._socket = cast(Any, client.socket())
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
         self._selector.register(wakeup.reader, selectors.EVENT_READ)

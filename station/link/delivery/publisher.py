@@ -169,7 +169,7 @@ class Publisher:
             return
         if isinstance(answer, Receipt):
             self._outbox.hear(answer)
-            self._centre_sees_clash = answer.clash and (self._centre_sees_clash or not message.retained)
+            self._centre_sees_clash = bool(answer.clash) and (self._centre_sees_clash or not message.retained)
             self._excerpt_sender.hear_centre()
         elif isinstance(answer, ExcerptReceipt):
             self._excerpt_sender.confirm(answer.excerpts)

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from station.link.delivery import publisher
+from station.link.delivery import connection, publisher
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.protocol.records import as_fields
@@ -109,7 +109,7 @@ def test_a_restart_sends_nothing_again_that_was_acknowledged(settings, broker):
 
 
 def test_a_stalled_link_is_given_one_window_and_then_replaced(settings, broker, monkeypatch):
-    monkeypatch.setattr(publisher, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "STALL_SECONDS", 0.5)
     with Ledger(broker.port) as centre, Relay(broker.port) as relay, Link(settings(relay)) as link:
         until(lambda: link.figures()["connected"])
         relay.stall()
@@ -118,7 +118,7 @@ def test_a_stalled_link_is_given_one_window_and_then_replaced(settings, broker, 
         relay.mend()
         until(lambda: link.figures()["confirmed"] == 500)
     assert starts(centre.records()) == list(range(500))
-    assert centre.repeats <= publisher.WINDOW
+    assert centre.repeats <= connection.WINDOW
 
 
 def test_nothing_is_sent_before_it_is_on_the_disk(settings, broker, state_dir):
@@ -245,16 +245,23 @@ def test_replay_does_not_leave_before_a_lost_tail_is_refilled(settings, broker, 
     assert starts(centre.records()) == list(range(6))
 
 
-def test_a_broker_that_allows_few_messages_in_flight_gets_no_more(settings, tmp_path):
+def test_a_broker_that_allows_few_messages_in_flight_gets_no_more(settings, tmp_path, monkeypatch):
+    published, publish = [], connection.Connection.publish
+
+    def counted(self, topic, *given, **options):
+        published.extend([topic] * topic.endswith("call"))
+        publish(self, topic, *given, **options)
+
+    monkeypatch.setattr(connection.Connection, "publish", counted)
     with Mosquitto(tmp_path, "max_inflight_messages 2") as broker, Relay(broker.port) as relay:
         link = Link(settings(relay))
         send(link, [0])
         drained(link)
         relay.stall()
         send(link, range(1, 50))
-        until(lambda: link._publisher._in_flight)
+        until(lambda: len(published) >= 3)
         time.sleep(0.1)
-        assert len(link._publisher._in_flight) == 2
+        assert len(published) == 1 + 2
         relay.mend()
         assert link.close(patience=30).waiting == 0
 
