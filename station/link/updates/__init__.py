@@ -1,0 +1,1 @@
+"""Updates in: fetching a pushed model, and keeping what was taken."""
