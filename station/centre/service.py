@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +20,14 @@ from station.errors import StationError
 from station.link.settings import BrokerSettings
 
 
+
 class WebSettings(NamedTuple):
     host: str = "127.0.0.1"
     port: int = 0
     password: str | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
+    behind_tls_proxy: bool = False
 
 
 class Centre(NamedTuple):
@@ -39,7 +41,7 @@ class Centre(NamedTuple):
 
 
 @contextmanager
-def running_centre(database: str, broker: BrokerSettings, web: WebSettings, broker_port: int = 0) -> Iterator[Centre]:
+def running_centre(database: str, broker: BrokerSettings, web: WebSettings, broker_port: int = 0, sound_quota_bytes: int | None = None) -> Iterator[Centre]:
     """A port of 0 means any that is free."""
     stop = threading.Event()
     with ExitStack() as stack:
@@ -50,7 +52,7 @@ def running_centre(database: str, broker: BrokerSettings, web: WebSettings, brok
             from station.centre.broker import embedded_broker  # Slow to import, and a fleet has no use for it.
 
             broker = BrokerSettings(broker=stack.enter_context(embedded_broker(broker_port)))
-        subscriber = Subscriber(engine, broker)
+        subscriber = Subscriber(engine, broker, sound_quota_bytes)
         server = _server(make_app(engine, str(broker.broker), web.password, lambda: subscriber.trouble), web)
 
         threads = stack.enter_context(ThreadPoolExecutor(2, "centre"))
@@ -61,9 +63,7 @@ def running_centre(database: str, broker: BrokerSettings, web: WebSettings, brok
             while not (stop.wait(0.02) or (server.started and subscriber.opened.is_set())):
                 pass
             if not stop.is_set():
-                host = f"[{web.host}]" if ":" in web.host else web.host
-                address = f"{'https' if web.cert_file else 'http'}://{host}:{listener.getsockname()[1]}/"
-                yield Centre(address, str(broker.broker), name_of(engine), subscriber.subscribed, stop)
+                yield Centre(_address(web, listener), str(broker.broker), name_of(engine), subscriber.subscribed, stop)
         finally:
             stop.set()
             server.should_exit = True
@@ -71,11 +71,37 @@ def running_centre(database: str, broker: BrokerSettings, web: WebSettings, brok
             job.result()
 
 
+@contextmanager
+def serving(app: FastAPI, web: WebSettings) -> Iterator[str]:
+    """Serve pages with no broker behind them, and give their address."""
+    with _listen(web) as listener, ThreadPoolExecutor(1, "pages") as threads:
+        server = _server(app, web)
+        job = threads.submit(server.run, [listener])
+        try:
+            while not server.started and not wait([job], 0.02).done:
+                pass
+            if server.started:
+                yield _address(web, listener)
+        finally:
+            server.should_exit = True
+        job.result()
+
+
+def _address(web: WebSettings, listener: socket.socket) -> str:
+    host = f"[{web.host}]" if ":" in web.host else web.host
+    return f"{'https' if web.cert_file else 'http'}://{host}:{listener.getsockname()[1]}/"
+
+
 def _listen(web: WebSettings) -> socket.socket:
     if not is_loopback(web.host) and not web.password:
         raise StationError(
             f"The pages give the positions of protected species, so serving them on {web.host!r} needs a password. "
             "Give --web-password-file."
+        )
+    if not is_loopback(web.host) and not web.cert_file and not web.behind_tls_proxy:
+        raise StationError(
+            f"On {web.host!r} the password and the positions would travel unencrypted. Give --web-cert-file and "
+            "--web-key-file, or --behind-tls-proxy if a proxy in front of the centre provides HTTPS."
         )
     return listen(web.host, web.port, "the pages", "Change --host or --port.")
 

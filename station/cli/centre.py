@@ -19,14 +19,16 @@ PORT = click.IntRange(0, 65535)
 )
 @click.option("--port", type=PORT, default=8080, show_default=True, metavar="N", help="Port of the pages; 0 takes any.")
 @click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Address of the pages. Any but loopback needs a password."
+    "--host", default="127.0.0.1", show_default=True, help="Address of the pages. Any but loopback needs a password and TLS."
 )
 @click.option("--web-password-file", type=FILE, help="File that holds the password for the pages and the API.")
 @click.option("--web-cert-file", type=FILE, help="Certificate, to serve the pages over HTTPS.")
 @click.option("--web-key-file", type=FILE, help="Key of that certificate.")
+@click.option("--behind-tls-proxy", is_flag=True, help="A proxy in front of the pages provides HTTPS.")
 @click.option(
     "--broker-port", type=PORT, default=1883, show_default=True, metavar="N", help="Port of the embedded broker."
 )
+@click.option("--sound-quota-mb", type=click.IntRange(0), default=2000, show_default=True, metavar="N", help="Room for excerpts. Reviewed ones are always kept.")
 @broker_options
 def command(
     db: str | None,
@@ -35,7 +37,9 @@ def command(
     web_password_file: Path | None,
     web_cert_file: Path | None,
     web_key_file: Path | None,
+    behind_tls_proxy: bool,
     broker_port: int,
+    sound_quota_mb: int,
     broker: dict[str, Any],
 ) -> None:
     """Store every station's records, and show the season in a browser.
@@ -53,18 +57,15 @@ def command(
     with needs_extra("centre"):
         from station.centre.database.connection import default_database
         from station.centre.service import WebSettings, running_centre
-        from station.centre.web.guard import is_loopback
 
-        web = WebSettings(host, port, password, web_cert_file, web_key_file)
+        web = WebSettings(host, port, password, web_cert_file, web_key_file, behind_tls_proxy)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with (
             suppress(KeyboardInterrupt),
-            running_centre(db or default_database(), settings, web, broker_port) as centre,
+            running_centre(db or default_database(), settings, web, broker_port, sound_quota_mb * 10**6) as centre,
         ):
             if not settings.broker:
                 centre.subscribed.wait(10)
-            if not is_loopback(host) and not web_cert_file:
-                click.echo("The password travels unencrypted. Give --web-cert-file, or trust the network.", err=True)
             click.echo(f"Pages:    {centre.address}\nBroker:   {centre.broker}\nDatabase: {centre.database}")
             # Batches and pages make many short-lived objects, and the collector's usual pace slows them.
             gc.freeze()

@@ -21,6 +21,9 @@ from tests.support.records import call, deployment
 
 MIDWIFE, NATTERJACK = "Alytes obstetricans", "Epidalea calamita"
 
+# When records arrive, unless a test says otherwise: after any date that the made-up ones have.
+LATER = datetime(2040, 1, 1, tzinfo=UTC).timestamp()
+
 
 class CentreProcess:
     def __init__(self, database, *options):
@@ -46,12 +49,12 @@ class CentreProcess:
 
 
 @contextmanager
-def opened_ingestor(database):
+def opened_ingestor(database, **options):
     """An Ingestor, and the engine through which to read what it commits."""
     engine = open_database(str(database))
     try:
         with sole_writer(engine) as connection:
-            yield Ingestor(connection), engine
+            yield Ingestor(connection, **{"clock": lambda: LATER} | options), engine
     finally:
         engine.dispose()
 

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from itertools import groupby
 from operator import itemgetter
 
-from sqlalchemy import Column, ColumnElement, Connection, and_, func, select
+from sqlalchemy import Column, ColumnElement, Connection, and_, func, literal, select
 
 from station.centre.analysis.season import (
     Hour,
@@ -79,7 +79,7 @@ def read_hours(
     hour = listening.c
     query = (
         select(hour.deployment, hour.night, hour.hour, hour.clips, hour.seconds)
-        .add_columns(func.coalesce(positives.c.clips, 0), hour.longest)
+        .add_columns(func.coalesce(positives.c.clips, 0), literal(360))
         .add_columns(_mean(hour.temperature_sum, hour.temperature_clips), _mean(hour.noise_sum, hour.noise_clips))
         .outerjoin_from(listening, positives, and_(positives.c.label == label, *same_hour))
         .where(

@@ -1,10 +1,13 @@
 """Opening the centre's database, on SQLite or PostgreSQL, at the schema that this release uses."""
 
 import os
+import sqlite3
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, inspect, make_url, select, text
@@ -19,6 +22,10 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 _DRIVERS = {"sqlite": "sqlite", "postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg"}
 _WRITER_LOCK = int.from_bytes(b"anuran")
+
+
+class DatabaseRemoved(StationError):
+    """What is committed now would be gone at the next start."""
 
 
 def default_database() -> str:
@@ -42,6 +49,8 @@ def open_database(address: str, *, create: bool = True) -> Engine:
     )
     if on_sqlite:
         event.listen(engine, "connect", _tune_sqlite)
+        event.listen(engine, "before_cursor_execute", _note_cursor)
+        event.listen(engine, "reset", _close_cursors)
     with database_faults(engine), engine.connect() as connection:
         _migrate(connection, create)
     return engine
@@ -77,12 +86,33 @@ def sole_writer(engine: Engine) -> Iterator[Connection]:
             with lock:
                 connection.exec_driver_sql("PRAGMA cache_size = -65536")
                 connection.exec_driver_sql("PRAGMA wal_autocheckpoint = 16384")
+                connection.info["file"] = Path(str(engine.url.database)).stat()
                 yield connection
         else:
             connection.detach()  # Closing it must release the lock, which a return to the pool would not.
             if not connection.scalar(select(func.pg_try_advisory_lock(_WRITER_LOCK))):
                 raise taken
             yield connection
+
+
+def check_in_place(connection: Connection) -> None:
+    """Raise DatabaseRemoved if the file that `sole_writer` opened has lost its name, after saving what it holds."""
+    if "file" not in connection.info:
+        return
+    path = Path(str(connection.engine.url.database))
+    with suppress(OSError):
+        if os.path.samestat(path.stat(), connection.info["file"]):
+            return
+    copy = path.with_name(f"{path.stem}-rescued-{time.strftime('%Y%m%d-%H%M%S')}{path.suffix}")
+    outcome = f"What it held, with the reviews, is saved as {copy}."
+    try:
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # Empty the log first: SQLite would apply it to a backup that has taken the file's place.
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        connection.exec_driver_sql("VACUUM INTO ?", (str(copy),))
+    except (OSError, DBAPIError) as error:
+        outcome = f"No copy could be saved: {cause_of(error)}."
+    raise DatabaseRemoved(f"{path} was deleted or replaced while the centre ran. {outcome} Start the centre again.")
 
 
 def insert_many(connection: Connection, table: Table, columns: list[str], rows: list[tuple[Any, ...]]) -> None:
@@ -97,7 +127,7 @@ def insert_many(connection: Connection, table: Table, columns: list[str], rows: 
 
 
 def upsert(connection: Connection, table: Table, rows: list[dict[str, Any]], *, adding: bool = False) -> None:
-    """Insert the rows, or write them over those with the same key: by sum if `adding`, but `longest` by maximum."""
+    """Insert the rows, or write them over those with the same key: by sum if `adding`, but `best` by maximum."""
     if not rows:
         return
     on_sqlite = connection.dialect.name == "sqlite"
@@ -105,7 +135,7 @@ def upsert(connection: Connection, table: Table, rows: list[dict[str, Any]], *, 
     changes: dict[str, Any] = {}
     for old in table.columns:
         new = insert.excluded[old.name]
-        if old.name == "longest":
+        if old.name == "best":
             changes[old.name] = (func.max if on_sqlite else func.greatest)(old, new)
         elif not old.primary_key:
             changes[old.name] = old + new if adding else new
@@ -131,6 +161,16 @@ def _tune_sqlite(connection: Any, _: Any) -> None:
     connection.execute("PRAGMA synchronous = FULL")
 
 
+def _note_cursor(connection: Connection, cursor: sqlite3.Cursor, *_: Any) -> None:
+    connection.info.setdefault("cursors", WeakSet()).add(cursor)
+
+
+def _close_cursors(_: Any, pooled: Any, __: Any) -> None:
+    """A query that was left half read would show the connection's next user the database as it was then."""
+    for cursor in list(pooled.info.pop("cursors", ())):
+        cursor.close()
+
+
 def _migrate(connection: Connection, create: bool) -> None:
     name, on_sqlite = name_of(connection.engine), connection.dialect.name == "sqlite"
     tables = inspect(connection).get_table_names()
@@ -146,7 +186,7 @@ def _migrate(connection: Connection, create: bool) -> None:
     if int(version) < FORMAT_VERSION:
         from alembic import command, config  # Slow to import, and seldom needed.
 
-        from station.centre.ingest.writer import RecordWriter
+        from station.centre.ingest.upgrade import take_in_old_tables
 
         if on_sqlite:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
@@ -155,5 +195,5 @@ def _migrate(connection: Connection, create: bool) -> None:
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         command.upgrade(settings, "head")
-        RecordWriter(connection).rebuild()
+        take_in_old_tables(connection)
         connection.commit()

@@ -5,37 +5,35 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Any, Literal
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from station.centre.analysis.season import Review
 from station.centre.database import tables
-from station.centre.database.connection import upsert
 from station.centre.database.tables import deployments, records, reviews
 from station.centre.ingest.context import local_time
-from station.centre.ingest.received import ReceivedRanges, StationState
+from station.centre.ingest.places import HAS_LISTENED
+from station.centre.ingest.received import ReceivedRanges
+from station.centre.ingest.stations import State, StationState
 from station.centre.ingest.writer import as_deployment, parse_labels
-from station.protocol.health import MAX_CLIPPED_PERCENT, MIN_FREE_MB
 from station.protocol.nights import night_of
-from station.protocol.ranges import size
 from station.protocol.records import CallRecord, validator
 
 LONGEST_GAP_LIST = 50
-OUT_OF_TOUCH_SECONDS = 86_400
-_DEAF = ("absent", "stalled", "silent")
 
 
 @dataclass
 class Station:
     """`silent` is online by its last word, but long unheard. `replay` has sent only replayed recordings.
 
-    `backlog` records are still to come, `lost` ones never will, and `untimed` ones have no known time.
+    `malformed` has sent nothing that could be stored. `backlog` records are still to come, `lost` ones never will, and
+    `untimed` ones have no time, or one that cannot be right.
     `problems` are in the station's own words.
     """
 
     station: str
-    state: Literal["online", "offline", "silent", "replay"]
+    state: State
     last_heard: datetime | None
     needs: list[str]
     problems: list[str]
@@ -48,6 +46,19 @@ class Station:
     longitude: float | None
     timezone: str | None
     health: dict[str, Any]
+    health_time: datetime | None
+    update_pushed: str | None
+    update_report: str | None
+
+
+@dataclass
+class Site:
+    id: int
+    name: str
+    station: str
+    latitude: float | None
+    longitude: float | None
+    timezone: str | None
 
 
 @dataclass
@@ -71,8 +82,11 @@ class SetAside:
 
 @dataclass
 class Faults:
+    """`unlisted` records are lost and in none of these `gaps`: they had no number yet, or the list was too long."""
+
     gaps: list[Gap]
     set_aside: list[SetAside]
+    unlisted: int
 
 
 @dataclass
@@ -100,84 +114,70 @@ def label_names(connection: Connection, station: str | None = None) -> list[str]
     return sorted({label for labels in lists for label in parse_labels(labels)})
 
 
+def list_sites(connection: Connection) -> list[Site]:
+    """Those at which something was listened to, by name."""
+    query = select(*tables.sites.c["id", "name", "station", "latitude", "longitude", "timezone"]).where(HAS_LISTENED)
+    return sorted((Site(*row) for row in connection.execute(query)), key=lambda site: site.name)
+
+
+def excerpt_audio(connection: Connection, excerpt: int) -> bytes | None:
+    return connection.scalar(select(tables.sounds.c.audio).filter_by(excerpt=excerpt))
+
+
 def list_stations(connection: Connection, only: str | None = None) -> list[Station]:
     """Those that need a visit come first."""
     stations, journals = tables.stations, tables.journals
-    by_station = defaultdict(list)
-    for row in connection.execute(select(journals).filter_by(station=only) if only else select(journals)):
-        by_station[row.station].append(ReceivedRanges(*row))
-    query = select(deployments.c.latitude, deployments.c.longitude, deployments.c.timezone, stations)
+    sums = select(journals.c.station, *map(func.sum, journals.c["records", "backlog", "lost"])).group_by("station")
+    query = select(stations, *deployments.c["latitude", "longitude", "timezone"])
     query = query.outerjoin_from(stations, deployments, stations.c.deployment == deployments.c.id)
+    if only:
+        sums, query = sums.where(journals.c.station == only), query.where(stations.c.station == only)
+    totals = {name: [int(total) for total in rest] for name, *rest in connection.execute(sums)}
     found = []
-    for latitude, longitude, timezone, *columns in connection.execute(
-        query.where(stations.c.station == only) if only else query
-    ):
-        station = StationState(*columns)
-        theirs = by_station[station.station]
+    for row in connection.execute(query):
+        station = StationState.of(row)
+        held, backlog, lost = totals.get(station.station, (0, 0, 0))
         found.append(
             Station(
                 station=station.station,
-                state=_state(station),
+                state=station.state,
                 last_heard=_utc(station.last_heard),
-                needs=_needs(station),
+                needs=station.all_needs(),
                 problems=station.health.get("problems", []),
-                records=sum(size(received.held) for received in theirs),
-                backlog=sum(_backlog(received, station.health) for received in theirs),
-                lost=sum(received.lost_count for received in theirs),
+                records=held,
+                backlog=backlog,
+                lost=lost,
                 untimed=station.untimed,
                 set_aside=station.set_aside,
-                latitude=latitude,
-                longitude=longitude,
-                timezone=timezone,
+                latitude=row.latitude,
+                longitude=row.longitude,
+                timezone=row.timezone,
                 health=station.health,
+                health_time=_utc(station.health_time),
+                update_pushed=station.update_pushed,
+                update_report=station.update_report,
             )
         )
     return sorted(found, key=lambda station: (not station.needs, station.station))
 
 
-def _state(station: StationState) -> Literal["online", "offline", "silent", "replay"]:
-    if station.status == "offline":
-        return "offline"
-    if station.status is None and not station.health:
-        return "replay"
-    # A broker that restarts forgets the last will of a station that died meanwhile.
-    return "online" if time.time() - (station.last_heard or 0) < 3 * station.health_seconds else "silent"
-
-
-def _needs(station: StationState) -> list[str]:
-    health, unheard = station.health, time.time() - (station.last_heard or 0)
-    clipped, free = health.get("clipped_percent"), health.get("disk_free_mb")
-    checks = {
-        "out of touch": _state(station) in ("offline", "silent") and unheard > OUT_OF_TOUCH_SECONDS,
-        "deaf": health.get("microphone") in _DEAF,
-        "clipping": isinstance(clipped, int | float) and clipped > MAX_CLIPPED_PERCENT,
-        "clock unset": health.get("clock_set") is False,
-        "disk full": isinstance(free, int | float) and free < MIN_FREE_MB,
-        "journal fault": bool(health.get("journal_error")),
-    }
-    return [need for need, found in checks.items() if found] or (["check"] if health.get("problems") else [])
-
-
-def _backlog(received: ReceivedRanges, health: dict[str, Any]) -> int:
-    made = health.get("last_seq", 0) if health.get("journal") == received.journal else 0
-    return size(received.outstanding(made))
-
-
 def station_faults(connection: Connection, station: str) -> Faults:
-    gaps = []
-    for row in connection.execute(select(tables.journals).where(tables.journals.c.station == station)):
-        received = ReceivedRanges(*row)
-        gaps += [Gap(received.journal, first, last, True, None) for first, last in received.lost[-LONGEST_GAP_LIST:]]
-        gaps += [Gap(received.journal, first, last, False, None) for first, last in received.missing[:LONGEST_GAP_LIST]]
+    gaps, lost = [], 0
+    faulty = (
+        select(tables.journals).filter_by(station=station).where(tables.journals.c.lost + tables.journals.c.backlog > 0)
+    )
+    for row in connection.execute(faulty.order_by(tables.journals.c.last_heard.desc())):
+        received, lost = ReceivedRanges.of(row), lost + row.lost
+        gaps += [Gap(row.journal, first, last, True, None) for first, last in received.lost[-LONGEST_GAP_LIST:]]
+        gaps += [Gap(row.journal, first, last, False, None) for first, last in received.missing[:LONGEST_GAP_LIST]]
     gaps = gaps[: 2 * LONGEST_GAP_LIST]
     for gap in gaps:
         before = records.c.station == station, records.c.journal == gap.journal, records.c.seq == gap.first - 1
         gap.after = _utc(connection.scalar(select(records.c.time).where(*before)))
     aside = tables.set_aside
     rows = connection.execute(select(aside).where(aside.c.station == station).order_by(aside.c.id.desc()))
-    return Faults(
-        gaps, [SetAside(datetime.fromtimestamp(row.received, UTC), row.topic, row.reason, row.excerpt) for row in rows]
-    )
+    set_aside = [SetAside(datetime.fromtimestamp(r.received, UTC), r.topic, r.reason, r.excerpt) for r in rows]
+    return Faults(gaps, set_aside, lost - sum(gap.last - gap.first + 1 for gap in gaps if gap.lost))
 
 
 def recent_calls(connection: Connection, station: str | None, label: str | None, limit: int) -> list[Call]:
@@ -209,7 +209,10 @@ def read_reviews(
     connection: Connection, stations: Iterable[str], label: str | None = None
 ) -> dict[tuple[str, str], dict[date, Review]]:
     """By station and label, then by night."""
-    query = select(reviews).where(reviews.c.station.in_(stations))
+    query = select(reviews, tables.sites.c.station).join_from(
+        reviews, tables.sites, reviews.c.site == tables.sites.c.id
+    )
+    query = query.where(tables.sites.c.station.in_(stations)).order_by(reviews.c.id)
     found: dict[tuple[str, str], dict[date, Review]] = defaultdict(dict)
     for row in connection.execute(query.where(reviews.c.label == label) if label else query):
         found[row.station, row.label][row.night] = row.verdict
@@ -218,11 +221,11 @@ def read_reviews(
 
 def write_review(connection: Connection, station: str, label: str, night: date, verdict: Review | None) -> None:
     """A `verdict` of None withdraws the review."""
-    key = {"station": station, "label": label, "night": night}
-    if verdict:
-        upsert(connection, reviews, [key | {"verdict": verdict, "time": time.time()}])
-    else:
+    for site in connection.scalars(select(tables.sites.c.id).filter_by(station=station)).all():
+        key = {"site": site, "label": label, "night": night}
         connection.execute(reviews.delete().filter_by(**key))
+        if verdict:
+            connection.execute(reviews.insert(), key | {"verdict": verdict, "reviewer": "", "time": time.time()})
     connection.commit()
 
 

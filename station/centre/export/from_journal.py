@@ -7,7 +7,6 @@ from pathlib import Path
 from station.centre.analysis.season import Hour
 from station.centre.export.source import Entry, Source
 from station.centre.ingest.context import History, Received
-from station.centre.ingest.passes import Pass, counted_pass, counts
 from station.centre.ingest.tally import Tally
 from station.errors import StationError
 from station.link.journal.reader import read_journal
@@ -18,25 +17,23 @@ from station.protocol.records import from_fields
 def journal_source(state_dir: Path, station: str | None = None) -> Source:
     """Reads the journal twice: first for what later records say of earlier ones."""
     histories: dict[str, History] = defaultdict(History)
-    passes: dict[tuple[str, str], dict[str, Pass]] = defaultdict(dict)
     labels: set[str] = set()
     for _, received in _with_identity(read_journal(state_dir, correct=False)):
         history, record = histories[received.station], received.record
         if station not in (None, received.station):
             continue
-        if record.type == "deployment":
+        if record.type != "clock":
             history.learn(received)
         labels.update(history.context(received).deployment.labels)
-        if record.source and record.replay:
-            passes[received.station, record.source].setdefault(record.replay, Pass()).learn(record)
     if station and station not in histories:
         raise StationError(f"{state_dir} has no station {station!r}. It has: {', '.join(histories) or 'none'}.")
-    counted = {key: counted_pass(every) for key, every in passes.items()}
 
     def entries() -> Iterator[Entry]:
         for record, received in _with_identity(read_journal(state_dir)):
             if station in (None, received.station):
-                yield Entry(record, histories[received.station].context(received), counts(received, counted))
+                yield Entry(
+                    record, histories[received.station].context(received), histories[received.station].counts(received)
+                )
 
     def hours() -> Iterator[tuple[str, str, list[Hour]]]:
         tally = Tally()
@@ -44,7 +41,14 @@ def journal_source(state_dir: Path, station: str | None = None) -> Source:
             # A clip that was kept back is in a summary too.
             if entry.counted and "seq" in entry.record:
                 tally.add(Received.of(entry.record), entry.context)
-        for (name, label), found in sorted(tally.hours().items()):
+        by_label = defaultdict(list)
+        for (name, deployment, night, hour), sums in tally.listening.items():
+            for label in deployment.labels if sums.clips else ():
+                counts = sums.clips, sums.seconds, tally.positives[name, deployment, label, night, hour].clips, 360
+                by_label[name, label].append(
+                    Hour(deployment, deployment.false_rate(label), night, hour, *counts, None, None)
+                )
+        for (name, label), found in sorted(by_label.items()):
             yield name, label, found
 
     return Source(sorted(labels), {}, entries, hours)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from station.centre.ingest.ingestor import Committed, Ingestor, Key
 from station.protocol import topics
+from station.protocol.receipts import ExcerptReceipt
 
 SOONEST_SECONDS = 1.0
 FIRST_REPEAT_SECONDS = 2.0
@@ -16,6 +17,14 @@ class _Sent:
     sent_at: float = -math.inf
     payload: bytes = b""
     patience: float = FIRST_REPEAT_SECONDS
+
+
+def excerpt_receipts(committed: Committed) -> list[tuple[str, bytes]]:
+    """Topics and payloads to publish at once, since a station sends one excerpt at a time."""
+    return [
+        (topics.topic(station, "stored"), ExcerptReceipt(excerpts=[call]).encode())
+        for station, call in committed.excerpts
+    ]
 
 
 class ReceiptScheduler:
@@ -42,7 +51,10 @@ class ReceiptScheduler:
         return [self._take(key, now) for key in [key for key, due in self._due.items() if due <= now]]
 
     def _take(self, key: Key, now: float) -> tuple[str, bytes]:
-        receipt, last = self._ingestor.journals[key].receipt(), self._last.get(key, _Sent())
+        receipt, last = (
+            self._ingestor.journals[key].receipt(self._ingestor.stations[key[0]].clashes),
+            self._last.get(key, _Sent()),
+        )
         payload = receipt.encode()
         patience = min(2 * last.patience, LAST_REPEAT_SECONDS) if payload == last.payload else FIRST_REPEAT_SECONDS
         self._last[key] = _Sent(now, payload, patience)

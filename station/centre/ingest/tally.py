@@ -1,93 +1,146 @@
-"""Clips added up by the hour: all that maps and seasons need, however many records there are."""
+"""Clips added up by hour, night and score: all that verdicts, maps and seasons need, however many records there are."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date
 
-from station.centre.analysis.season import Hour
-from station.centre.ingest.context import Deployment, Received, RecordContext, local_time
+from station.centre.ingest.context import Received, RecordContext
+from station.centre.ingest.deployment import Deployment, local_time
+from station.protocol.bands import band_of, summary_bands
 from station.protocol.nights import night_of
-from station.protocol.records import CLIP_SECONDS, ClipRecord, SummaryRecord
+from station.protocol.records import ClipRecord, SummaryRecord
 
-CLIPS_AN_HOUR = 3600 // CLIP_SECONDS
+CLIPS_AN_HOUR = 360
 _PIECE_SECONDS = 600
 # The tail of a recording is counted in seconds, and is no clip unless something was heard in it.
 _SHORTEST_CLIP_SECONDS = 1
+# Sums of binary fractions are exact, so taking a clip back leaves no trace.
+_TICKS_A_SECOND = 2**20
 
-# Station, deployment, night and hour of the station's clock.
-Key = tuple[str, Deployment, date, int]
+Where = tuple[str, Deployment]
 
 
 @dataclass
-class Sums:
-    clips: int = 0
+class Effort:
     seconds: float = 0.0
+    clips: int = 0
+
+
+@dataclass
+class Listening(Effort):
     temperature_sum: float = 0.0
     temperature_clips: int = 0
     noise_sum: float = 0.0
     noise_clips: int = 0
-    longest: int = 0
+
+
+@dataclass
+class Counts:
+    """Clips that a label won, and its calls."""
+
+    clips: int = 0
+    calls: int = 0
+
+
+@dataclass
+class Detections(Counts):
+    best: float = 0.0
 
 
 class Tally:
+    """Each dictionary is named for its table. A key is a station, a deployment and the rest of that table's key."""
+
     def __init__(self) -> None:
-        self.listening: dict[Key, Sums] = defaultdict(Sums)
-        self.positive: Counter[tuple[Key, str]] = Counter()
+        self.listening: dict[tuple[str, Deployment, date, int], Listening] = defaultdict(Listening)
+        self.positives: dict[tuple[str, Deployment, str, date, int], Counts] = defaultdict(Counts)
+        self.detections: dict[tuple[str, Deployment, str, date, int], Detections] = defaultdict(Detections)
+        self.undated_listening: dict[Where, Effort] = defaultdict(Effort)
+        self.undated_detections: dict[tuple[str, Deployment, str, int], Detections] = defaultdict(Detections)
 
     def add(self, received: Received, context: RecordContext, sign: int = 1) -> None:
         """Count a clip or a summary, or with a `sign` of -1 take it back. Other records count for nothing."""
-        record, (time, deployment) = received.record, context
-        if time is not None and isinstance(record, ClipRecord):
-            clips = sign * (record.seconds >= _SHORTEST_CLIP_SECONDS or bool(record.labels))
-            key = _key(received.station, deployment, time)
-            self._count(record, key, clips, sign * record.seconds, dict.fromkeys(record.labels, sign))
-        elif time is not None and isinstance(record, SummaryRecord) and record.clips:
-            # A summary can span hours and does not say which held the calls, so each gets its share.
-            clips, seconds = record.clips, min(record.seconds, 86_400)
-            pieces = max(1, math.ceil(seconds / _PIECE_SECONDS))
-            wins = {label: min(count, clips) for label, count in record.positive.items()}
-            for piece in range(pieces):
-                before, after = clips * piece // pieces, clips * (piece + 1) // pieces
-                positive = {label: sign * (n * after // clips - n * before // clips) for label, n in wins.items()}
-                key = _key(received.station, deployment, time + seconds * (piece + 0.5) / pieces)
-                share = sign * (after - before)
-                self._count(record, key, share, record.listened * share / clips, positive)
+        record, where = received.record, (received.station, context.deployment)
+        if isinstance(record, ClipRecord):
+            self._add_clip(record, where, context.time, sign)
+        elif isinstance(record, SummaryRecord) and record.clips:
+            self._add_summary(record, where, context.time, sign)
 
-    def _count(
-        self, record: ClipRecord | SummaryRecord, key: Key, clips: int, seconds: float, positive: dict[str, int]
-    ) -> None:
-        sums = self.listening[key]
-        sums.clips += clips
-        sums.seconds += seconds
-        unbroken = record.end if record.source and isinstance(record, ClipRecord) else 3600
-        sums.longest = max(sums.longest, math.ceil(min(unbroken, 3600) / CLIP_SECONDS))
-        # Outside these bounds a reading is a sensor's error code, such as a DS18B20's 85 °C.
-        if (temperature := record.temperature_c) is not None and -60 < temperature < 60:
-            sums.temperature_sum += temperature * clips
-            sums.temperature_clips += clips
-        if (noise := record.noise_db) is not None and abs(noise) <= 300:
-            sums.noise_sum += noise * clips
-            sums.noise_clips += clips
-        for label, count in positive.items():
-            if count:
-                self.positive[key, label] += count
+    def _add_clip(self, clip: ClipRecord, where: Where, time: float | None, sign: int) -> None:
+        hour = _hour(time, where)
+        clips = clip.seconds >= _SHORTEST_CLIP_SECONDS or bool(clip.labels)
+        self._listened(clip, where, hour, sign * clips, sign * clip.seconds)
+        for label in {*clip.labels, *clip.calls}.intersection(where[1].labels):
+            counts = Counts(sign * (label in clip.labels), sign * clip.calls.get(label, 0))
+            self._heard(where, label, hour, counts)
+            self._detected(where, label, hour, band_of(clip.scores[label]), counts, sign * clip.scores[label])
 
-    def hours(self) -> dict[tuple[str, str], list[Hour]]:
-        """By station and label."""
-        found = defaultdict(list)
-        for key, sums in self.listening.items():
-            station, deployment, night, hour = key
-            temperature = sums.temperature_sum / sums.temperature_clips if sums.temperature_clips else None
-            noise = sums.noise_sum / sums.noise_clips if sums.noise_clips else None
-            for label in deployment.labels if sums.clips else ():
-                counts = sums.clips, sums.seconds, self.positive[key, label], sums.longest
-                found[station, label].append(
-                    Hour(deployment, deployment.false_rate(label), night, hour, *counts, temperature, noise)
+    def _add_summary(self, summary: SummaryRecord, where: Where, time: float | None, sign: int) -> None:
+        """A summary can span hours and does not say which held the calls, so each gets its share."""
+        seconds = min(summary.seconds, 86_400)
+        pieces = max(1, math.ceil(seconds / _PIECE_SECONDS))
+        hours = [_hour(time and time + seconds * (piece + 0.5) / pieces, where) for piece in range(pieces)]
+
+        def shares(total: int) -> list[int]:
+            return [sign * (total * (piece + 1) // pieces - total * piece // pieces) for piece in range(pieces)]
+
+        for hour, clips in zip(hours, shares(summary.clips), strict=True):
+            self._listened(summary, where, hour, clips, sign * min(summary.listened, 86_400) / pieces)
+        for label in where[1].labels:
+            won, calls = min(summary.positive[label], summary.clips), summary.calls.get(label, 0)
+            if not won and not calls:
+                continue
+            for hour, *counts in zip(hours, shares(won), shares(calls), strict=True):
+                self._heard(where, label, hour, Counts(*counts))
+            best = (summary.best or {}).get(label)
+            bands = summary_bands(won, best, (summary.bands or {}).get(label)) or {band_of(best or 0): 0}
+            for band, clips in bands.items():
+                top = sign * (band == max(bands))
+                self._detected(
+                    where, label, hours[pieces // 2], band, Counts(sign * clips, top * calls), top * (best or 0)
                 )
-        return found
+
+    def _listened(
+        self,
+        record: ClipRecord | SummaryRecord,
+        where: Where,
+        hour: tuple[date, int] | None,
+        clips: int,
+        seconds: float,
+    ) -> None:
+        sums = self.listening[*where, *hour] if hour else self.undated_listening[where]
+        sums.clips += clips
+        sums.seconds += round(seconds * _TICKS_A_SECOND) / _TICKS_A_SECOND
+        if isinstance(sums, Listening):
+            # Outside these bounds a reading is a sensor's error code, such as a DS18B20's 85 °C.
+            if (temperature := record.temperature_c) is not None and -60 < temperature < 60:
+                sums.temperature_sum += temperature * clips
+                sums.temperature_clips += clips
+            if (noise := record.noise_db) is not None and abs(noise) <= 300:
+                sums.noise_sum += noise * clips
+                sums.noise_clips += clips
+
+    def _heard(self, where: Where, label: str, hour: tuple[date, int] | None, counts: Counts) -> None:
+        if hour and (counts.clips or counts.calls):
+            sums = self.positives[*where, label, *hour]
+            sums.clips += counts.clips
+            sums.calls += counts.calls
+
+    def _detected(
+        self, where: Where, label: str, hour: tuple[date, int] | None, band: int, counts: Counts, score: float
+    ) -> None:
+        if counts.clips or counts.calls:
+            sums = (
+                self.detections[*where, label, hour[0], band] if hour else self.undated_detections[*where, label, band]
+            )
+            sums.clips += counts.clips
+            sums.calls += counts.calls
+            sums.best = max(sums.best, score)
 
 
-def _key(station: str, deployment: Deployment, time: float) -> Key:
-    local = local_time(time, deployment)
-    return station, deployment, night_of(local), local.hour
+def _hour(time: float | None, where: Where) -> tuple[date, int] | None:
+    """The night, and the hour of the station's clock."""
+    if time is None:
+        return None
+    local = local_time(time, where[1])
+    return night_of(local), local.hour

@@ -1,34 +1,37 @@
-"""Writes new records, and keeps the hourly tallies true when a late record changes the meaning of earlier ones."""
+"""Writes new records, and keeps the tallies true when a late record changes the meaning of earlier ones."""
 
-import json
 import math
 from collections import Counter, defaultdict
-from functools import lru_cache
+from collections.abc import Set
+from datetime import date
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, true
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from station.centre.database import tables
 from station.centre.database.connection import insert_many, upsert
 from station.centre.database.tables import records
-from station.centre.ingest.context import Deployment, History, Received, RecordContext
-from station.centre.ingest.passes import HEARD, Pass, counted_pass, counts
+from station.centre.ingest.context import History, Received, RecordContext, id_of
+from station.centre.ingest.deployment import Deployment
+from station.centre.ingest.passes import HEARD, recording_of
+from station.centre.ingest.places import Places, as_deployment, parse_list
+from station.centre.ingest.recordings import Recordings
 from station.centre.ingest.tally import Tally
 from station.link import wire
 from station.protocol.records import CallRecord
 
-_COLUMNS = [column.name for column in records.columns if column.name != "id"]
+__all__ = ["RecordWriter", "as_deployment", "parse_labels"]
 
+parse_labels = parse_list
 
-@lru_cache(maxsize=1024)
-def parse_labels(labels: str) -> tuple[str, ...]:
-    return tuple(json.loads(labels))
-
-
-def as_deployment(row: Row) -> Deployment:
-    rates = tuple(json.loads(row.false_rates))
-    return Deployment(row.model, parse_labels(row.labels), rates, row.latitude, row.longitude, row.timezone)
+_COLUMNS = ["station", "journal", "seq", "type", "label", "call", "score", "boot", "mono", "recording"]
+_COLUMNS += ["time", "deployment", "counted", "received", "body"]
+_TALLIES = ("listening", "positives", "detections", "undated_listening", "undated_detections")
+# A packed summary has its `mono` in whole seconds.
+_SAME_MOMENT_SECONDS = {"call": 0.002, "clip": 0.002, "summary": 1.0}
 
 
 class RecordWriter:
@@ -36,15 +39,16 @@ class RecordWriter:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._histories: dict[str, History] = defaultdict(History)
+        self.histories: dict[str, History] = defaultdict(History)
         self.layouts: dict[str, dict[int, wire.Layout]] = defaultdict(dict)
-        for body in connection.scalars(select(records.c.body).where(tables.IS_HISTORY)):
-            received = Received.of(from_json(body))
-            self._histories[received.station].learn(received)
+        self.places = Places(connection)
+        self.recordings = Recordings(connection, self.places, self.histories)
+        for body, at in connection.execute(select(records.c.body, records.c.received).where(tables.IS_HISTORY)):
+            received = Received.of(from_json(body), at)
+            self.histories[received.station].learn(received)
             self.learn_layout(received)
-        rows = connection.execute(select(tables.deployments)).all()
-        self._deployments = {row.id: as_deployment(row) for row in rows}
-        self._deployment_ids = {(row.station, self._deployments[row.id]): row.id for row in rows}
+        self.changed_boots: set[tuple[str, str | None]] = set()
+        self.changed_recordings: set[tuple[str, str]] = set()
         self._tally = Tally()
         self._untimed: Counter[str] = Counter()
 
@@ -52,53 +56,43 @@ class RecordWriter:
         if received.record.type == "deployment":
             self.layouts[received.station].update([wire.layout(received.body)])
 
-    def deployment_of(self, received: Received) -> int:
-        return self._deployment_id(received.station, self._histories[received.station].context(received).deployment)
+    def context(self, received: Received) -> RecordContext:
+        """With its site, if the record is of something heard or of a deployment."""
+        time, deployment = self.histories[received.station].context(received)
+        if received.record.type in HEARD or received.record.type == "deployment":
+            return RecordContext(time, self.places.locate(received.station, deployment))
+        return RecordContext(time, Deployment())
 
-    def add(self, new: list[Received]) -> Counter[str]:
-        """Write records that are not here yet. Gives the change, by station, in the number that have no time."""
-        self._tally, self._untimed = Tally(), Counter()
+    def add(self, new: list[Received], shared_boots: Set[tuple[str, str]] = frozenset()) -> Counter[str]:
+        """Write records that are not here yet. Gives the change, by station, in the number that have no time.
+
+        `shared_boots`, by station and boot, have records in more than one journal.
+        Afterwards, `changed_boots` and `changed_recordings` name those whose times or sites may have changed.
+        """
+        self._tally, self._untimed, self.changed_boots = Tally(), Counter(), set()
+        self.recordings.forget()
         for received in new:
-            if received.record.type in ("clock", "deployment"):
+            if received.record.type in ("clock", "deployment") and not received.record.source:
                 self._learn(received)
-        counted = self._settle_replays(new)
-        insert_many(self._connection, records, _COLUMNS, [self._row(one, counts(one, counted)) for one in new])
+        self.changed_recordings = self.recordings.learn(new)
+        for station, recording in self.changed_recordings:
+            self._restate((records.c.recording == recording) & (records.c.station == station))
+        insert_many(self._connection, records, _COLUMNS, [self._row(received) for received in new])
+        for station, boot in shared_boots:
+            moments = [r.record.mono for r in new if (r.station, r.record.boot) == (station, boot) and r.record.mono]
+            if moments:
+                self._count_once(station, boot, min(moments), max(moments))
         self._write_tally()
         return self._untimed
 
-    def rebuild(self) -> None:
-        """Work out again all that follows from the records, after a migration has emptied it."""
-        self._restate(true(), tallied=False)
-        self._write_tally()
-        newest = select(records.c.deployment).where(records.c.station == tables.stations.c.station)
-        newest = newest.where(records.c.type == "deployment").order_by(records.c.id.desc()).limit(1)
-        self._connection.execute(tables.stations.update().values(deployment=newest.scalar_subquery()))
-
-    def _write_tally(self) -> None:
-        listening = [
-            {"deployment": self._deployment_id(station, deployment), "night": night, "hour": hour, **vars(sums)}
-            for (station, deployment, night, hour), sums in self._tally.listening.items()
-        ]
-        positives = [
-            {
-                "deployment": self._deployment_id(station, deployment),
-                "night": night,
-                "hour": hour,
-                "label": label,
-                "clips": clips,
-            }
-            for ((station, deployment, night, hour), label), clips in self._tally.positive.items()
-        ]
-        upsert(self._connection, tables.listening, listening, adding=True)
-        upsert(self._connection, tables.positives, positives, adding=True)
-
-    def _row(self, received: Received, counted: bool) -> tuple[Any, ...]:
-        station, journal, seq, record, body = received
-        context = self._histories[station].context(received)
+    def _row(self, received: Received) -> tuple[Any, ...]:
+        station, journal, seq, record, body, at = received
+        context, counted = self.context(received), self.histories[station].counts(received)
         self._count(received, context, counted, 1)
-        label = record.label if isinstance(record, CallRecord) else None
-        made = record.boot, record.mono, record.source, context.time, self._deployment_id(station, context.deployment)
-        return station, journal, seq, body["type"], label, *made, counted, to_json(body, inf_nan_mode="null").decode()
+        call = (record.label, id_of(record), record.score) if isinstance(record, CallRecord) else (None, None, None)
+        made = record.boot, record.mono, recording_of(record), context.time
+        deployment, text = self.places.id_of(station, context.deployment), to_json(body, inf_nan_mode="null").decode()
+        return station, journal, seq, body["type"], *call, *made, deployment, counted, at, text
 
     def _count(self, received: Received, context: RecordContext, counted: bool, sign: int) -> None:
         if counted and received.record.type in HEARD:
@@ -106,79 +100,95 @@ class RecordWriter:
             if context.time is None:
                 self._untimed[received.station] += sign
 
-    def _deployment_id(self, station: str, deployment: Deployment) -> int:
-        if (found := self._deployment_ids.get((station, deployment))) is None:
-            row = deployment._asdict() | {"station": station, "labels": json.dumps(deployment.labels)}
-            row["false_rates"] = json.dumps(deployment.false_rates)
-            found = self._connection.execute(
-                tables.deployments.insert().returning(tables.deployments.c.id), row
-            ).scalar_one()
-            self._deployment_ids[station, deployment], self._deployments[found] = found, deployment
-        return found
-
     def _learn(self, received: Received) -> None:
-        history, here = self._histories[received.station], records.c.station == received.station
+        history, here = self.histories[received.station], records.c.station == received.station
         boot = received.record.boot or ""
+        of_boot = here & (records.c.boot == boot)
         before = history.spans(boot)
         history.learn(received)
-        if received.record.type == "deployment" and not received.record.source:
-            reach = records.c.seq.between(*history.reach(received))
-            self._restate(here & (records.c.journal == received.journal) & reach)
+        self.changed_boots.add((received.station, boot))
+        if received.record.type == "deployment":
+            in_journal = records.c.journal == received.journal
+            self._restate(here & in_journal & records.c.seq.between(*history.reach(received)))
+            if boot and history.reach(received, boot) != history.reach(received):
+                self._restate(of_boot & in_journal & records.c.seq.between(*history.reach(received, boot)))
         after = history.spans(boot)
         known = {(start, end, round(offset, 2)) for start, end, offset in before}
         changed = [(start, end, offset) for start, end, offset in after if (start, end, round(offset, 2)) not in known]
         if after and not before:
             changed.append((after[-1][1], math.inf, after[-1][2]))
+        if before and (end := after[-1][1] if after else -math.inf) < before[-1][1]:
+            self._restate(of_boot & (records.c.mono >= end))
         for start, end, offset in changed:
             wrong = records.c.time.is_(None) | (func.abs(records.c.time - records.c.mono - offset) > 0.05)
-            self._restate(here & (records.c.boot == boot) & records.c.mono.between(start, end) & wrong)
+            self._restate(of_boot & records.c.mono.between(start, end) & wrong)
 
-    def _settle_replays(self, new: list[Received]) -> dict[tuple[str, str], str]:
-        """Decide again which pass counts for each source that these records name."""
-        replayed = [((one.station, one.record.source), one.record) for one in new if one.record.source]
-        if not replayed:
-            return {}
-        passes: dict[tuple[str, str], dict[str, Pass]] = {key: {} for key, _ in replayed}
-        named = tables.passes.c.source.in_({source for _, source in passes})
-        for row in self._connection.execute(select(tables.passes).where(named)):
-            if (row.station, row.source) in passes:
-                passes[row.station, row.source][row.replay] = Pass(row.held, row.records, row.finished)
-        before = {key: counted_pass(earlier) for key, earlier in passes.items() if earlier}
-        for key, record in replayed:
-            if record.replay:
-                passes[key].setdefault(record.replay, Pass()).learn(record)
-        counted = {key: counted_pass(every) for key, every in passes.items() if every}
-        redeployed = {key for key, record in replayed if record.type == "deployment"}
-        for (station, source), replay in before.items():
-            if replay != counted[station, source] or (station, source) in redeployed:
-                self._restate((records.c.source == source) & (records.c.station == station), counted)
-        rows = [
-            {"station": station, "source": source, "replay": replay, **vars(one)}
-            for (station, source), every in passes.items()
-            for replay, one in every.items()
-        ]
-        upsert(self._connection, tables.passes, rows)
-        return counted
-
-    def _restate(
-        self, which: ColumnElement[bool], counted: dict[tuple[str, str], str] | None = None, tallied: bool = True
-    ) -> None:
-        """Place stored records again, and move their clips in the tallies."""
-        query = select(records.c.id, records.c.time, records.c.deployment, records.c.counted, records.c.body).where(
-            which
+    def _count_once(self, station: str, boot: str, first: float, last: float) -> None:
+        """A restored or copied card can send again, in a new journal, what was heard at a moment of an earlier boot."""
+        query = select(*records.c["id", "type", "label", "mono", "journal", "body"]).filter_by(
+            station=station, boot=boot
         )
+        query = query.where(records.c.mono.between(first - 1, last + 1), records.c.type.in_(HEARD), records.c.counted)
+        rows = self._connection.execute(query.order_by(records.c.type, records.c.label, records.c.mono)).all()
+        doubles = []
+        for (kind, _), alike in groupby(rows, attrgetter("type", "label")):
+            kept, *later = alike
+            for row in later:
+                if row.mono - kept.mono > _SAME_MOMENT_SECONDS[kind] or row.journal == kept.journal:
+                    kept = row
+                else:
+                    # The backup held a summary that was still open.
+                    double, kept = sorted(
+                        (kept, row), key=lambda one: (from_json(one.body).get("clips", 0), one.journal)
+                    )
+                    doubles.append(double.id)
+        for start in range(0, len(doubles), 1000):
+            self._restate(records.c.id.in_(doubles[start : start + 1000]), doubled=True)
+
+    def _restate(self, which: ColumnElement[bool], doubled: bool = False) -> None:
+        """Work out the context of stored records again, and move their clips in the tallies."""
+        query = select(*records.c["id", "time", "deployment", "counted", "received", "body"]).where(which)
         for rows in self._connection.execute(query.execution_options(yield_per=5000)).partitions():
             changes = []
-            for row in rows:
-                received = Received.of(from_json(row.body))
-                old = (RecordContext(row.time, self._deployments[row.deployment]), row.counted) if tallied else None
-                context = self._histories[received.station].context(received)
-                new = context, row.counted if counted is None else counts(received, counted)
-                if new != old:
-                    if old:
-                        self._count(received, *old, -1)
-                    self._count(received, *new, 1)
-                    deployment = self._deployment_id(received.station, context.deployment)
-                    changes.append({"row": row.id, "time": context.time, "deployment": deployment, "counted": new[1]})
+            stored = [Received.of(from_json(row.body), row.received) for row in rows]
+            self.recordings.load((one.station, name) for one in stored if (name := recording_of(one.record)))
+            for row, received in zip(rows, stored, strict=True):
+                old, new = RecordContext(row.time, self.places.deployments[row.deployment]), self.context(received)
+                counted = self.histories[received.station].counts(received) if received.record.source else row.counted
+                counted = counted and not doubled
+                if (new, counted) != (old, row.counted):
+                    self._count(received, old, row.counted, -1)
+                    self._count(received, new, counted, 1)
+                    deployment = self.places.id_of(received.station, new.deployment)
+                    changes.append({"row": row.id, "time": new.time, "deployment": deployment, "counted": counted})
             if changes:
                 self._connection.execute(records.update().where(records.c.id == bindparam("row")), changes)
+
+    def _write_tally(self) -> None:
+        for name in _TALLIES:
+            table, tallied = tables.metadata.tables[name], getattr(self._tally, name)
+            keys = table.primary_key.columns.keys()
+            rows = [
+                dict(zip(keys, (self.places.id_of(station, deployment), *rest), strict=True)) | vars(sums)
+                for (station, deployment, *rest), sums in tallied.items()
+            ]
+            self.places.changed.update(key[1].site for key in tallied)
+            upsert(self._connection, table, rows, adding=True)
+            counts = [count for count in ("seconds", "clips", "calls") if count in table.c]
+            if shrunk := [{key: row[key] for key in keys} for row in rows if min(row[count] for count in counts) < 0]:
+                emptied = [table.c[key] == bindparam(key) for key in keys] + [table.c[count] == 0 for count in counts]
+                self._connection.execute(table.delete().where(*emptied), shrunk)
+        self._follow_moves()
+
+    def _follow_moves(self) -> None:
+        """Find the nights on which one site has lost listening and another has gained it."""
+        gains: dict[tuple[str, date | None], dict[int | None, float]] = defaultdict(lambda: defaultdict(float))
+        for (station, deployment, night, _), sums in self._tally.listening.items():
+            gains[station, night][deployment.site] += sums.seconds
+        for (station, deployment), effort in self._tally.undated_listening.items():
+            gains[station, None][deployment.site] += effort.seconds
+        for (_, on), by_site in gains.items():
+            gainers = [site for site, seconds in by_site.items() if seconds > 0]
+            for old, seconds in by_site.items():
+                if seconds < 0 and gainers:
+                    self.places.follow(old, min((abs(by_site[site] + seconds), site) for site in gainers)[1], on)

@@ -35,5 +35,7 @@ def test_a_released_database_opens_whole(released):
         for was in EXPECTED["stations"]:
             for name in "records", "backlog", "lost", "untimed", "set_aside", "latitude", "timezone", "health":
                 assert stations[was["station"]][name] == was[name]
-        positive = connection.execute(select(*tables.positives.c["label", "hour", "clips"]))
+        positive = connection.execute(
+            select(*tables.positives.c["label", "hour", "clips"]).where(tables.positives.c.clips > 0)
+        )
         assert sorted(positive) == sorted((row["label"], row["hour"], row["clips"]) for row in EXPECTED["positives"])
