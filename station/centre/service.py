@@ -20,7 +20,6 @@ from station.errors import StationError
 from station.link.settings import BrokerSettings
 
 
-
 class WebSettings(NamedTuple):
     host: str = "127.0.0.1"
     port: int = 0
@@ -41,7 +40,9 @@ class Centre(NamedTuple):
 
 
 @contextmanager
-def running_centre(database: str, broker: BrokerSettings, web: WebSettings, broker_port: int = 0, sound_quota_bytes: int | None = None) -> Iterator[Centre]:
+def running_centre(
+    database: str, broker: BrokerSettings, web: WebSettings, broker_port: int = 0, sound_quota_bytes: int | None = None
+) -> Iterator[Centre]:
     """A port of 0 means any that is free."""
     stop = threading.Event()
     with ExitStack() as stack:

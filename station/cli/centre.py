@@ -19,7 +19,10 @@ PORT = click.IntRange(0, 65535)
 )
 @click.option("--port", type=PORT, default=8080, show_default=True, metavar="N", help="Port of the pages; 0 takes any.")
 @click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Address of the pages. Any but loopback needs a password and TLS."
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Address of the pages. Any but loopback needs a password and TLS.",
 )
 @click.option("--web-password-file", type=FILE, help="File that holds the password for the pages and the API.")
 @click.option("--web-cert-file", type=FILE, help="Certificate, to serve the pages over HTTPS.")
@@ -28,7 +31,14 @@ PORT = click.IntRange(0, 65535)
 @click.option(
     "--broker-port", type=PORT, default=1883, show_default=True, metavar="N", help="Port of the embedded broker."
 )
-@click.option("--sound-quota-mb", type=click.IntRange(0), default=2000, show_default=True, metavar="N", help="Room for excerpts. Reviewed ones are always kept.")
+@click.option(
+    "--sound-quota-mb",
+    type=click.IntRange(0),
+    default=2000,
+    show_default=True,
+    metavar="N",
+    help="Room for excerpts. Reviewed ones are always kept.",
+)
 @broker_options
 def command(
     db: str | None,

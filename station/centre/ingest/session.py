@@ -71,7 +71,7 @@ class Session:
         self._probe_if_due()
 
     def _probe_if_due(self) -> None:
-        """A probe can wait behind a backlog, or be dropped with it, so only one that finds the centre idle has failed."""
+        """A probe can wait behind a backlog, or be dropped with it, so it is missed only while the centre is idle."""
         if time.monotonic() >= self._next_probe:
             self._probes_missed += not self.batch
             if self._probes_missed > 2:
