@@ -2,16 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from station.atomic import atomic_path
 from station.errors import StationError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
-FRAME_FILE, CONTEXT_FILE = "frame.onnx", "context.onnx"
+FRAME_FILE, CONTEXT_FILE, VERIFIER_FILE = NETWORK_FILES = "frame.onnx", "context.onnx", "verifier.onnx"
+WEIGHTS_FILE, MEMORY_FILE = TRAINING_FILES = "weights.npz", "memory.npz"
+"""Only a later training reads these, so a station can do without them."""
 DEFAULT_FOLDER = Path(__file__).with_name("default_model")
 
 _WAY_OUT = "Copy the bundle again from where it was trained."
@@ -27,8 +29,8 @@ def write_bundle(folder: Path, description: Mapping[str, Any], files: Mapping[st
             draft.write_bytes(content)
 
 
-def read_bundle(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The manifest and the content of the files that it lists, all checked against their checksums."""
+def read_bundle(folder: Path, names: Collection[str] = NETWORK_FILES) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The manifest, and the content of those named files that it lists, all checked against their checksums."""
     if not (folder / MANIFEST).is_file():
         raise StationError(f"{folder}: not a model bundle, since it has no {MANIFEST}. `station train` makes one.")
     try:
@@ -40,7 +42,8 @@ def read_bundle(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
             )
         if manifest["sha256"] != _digest(manifest):
             raise StationError(f"{folder}: the bundle was altered: {MANIFEST} does not match its checksum. {_WAY_OUT}")
-        return manifest, {name: _read_listed(folder, name, entry) for name, entry in manifest["files"].items()}
+        listed = manifest["files"]
+        return manifest, {name: _read_listed(folder, name, listed[name]) for name in names if name in listed}
     except (ValueError, KeyError, TypeError) as error:
         raise StationError(
             f"{folder}: the bundle is damaged: {MANIFEST} cannot be read ({error}). {_WAY_OUT}"
@@ -48,7 +51,7 @@ def read_bundle(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 
 def _read_listed(folder: Path, name: str, entry: Mapping[str, Any]) -> bytes:
-    path = folder / Path(name).name
+    path = folder / name
     if not path.is_file() or path.stat().st_size < entry["bytes"]:
         raise StationError(f"{folder}: the bundle is damaged: {name} is missing or cut short. {_WAY_OUT}")
     content = path.read_bytes()

@@ -1,7 +1,7 @@
 """From each frame's scores to calls with a start and an end."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ LONGEST_GAP = 15
 """Frames of calm that a call can hold without becoming two."""
 LONGEST_CALL = 3 * FRAMES_PER_SECOND
 """Longer calling is given out in pieces, marked as chorus."""
+CANDIDATE_SCORE = 0.3
+"""With a verifier, a run of frames from this score up is put to it."""
 _BEST = 5  # A call's score is the mean of this many of its best frames.
 CALL_DEPTH_DB = 16
 """A call starts and ends this far under its loudest frame."""
@@ -47,6 +49,21 @@ _RUN = np.dtype(
 )
 
 
+class Candidate(NamedTuple):
+    """A run of high scores, in frames. `label` indexes the model's, and `score` is the mean of its best frames."""
+
+    label: int
+    chorus: bool
+    start: int
+    end: int
+    score: float
+    peak_band: float
+    snr_db: float
+
+
+_CANDIDATE_FIELDS = list(Candidate._fields)
+
+
 class CallFinder:
     """Follows a run of high scores for each of the given labels, which are indices into the model's."""
 
@@ -58,25 +75,33 @@ class CallFinder:
         bands = np.minimum(self._centres.searchsorted([model.bands_hz[name] for name in model.labels]), BANDS - 1)
         self._bands = bands = bands + np.array([0, 1])
         self._runs = runs = np.zeros(len(labels), _RUN)
-        runs["label"], runs["threshold"] = labels, [model.thresholds[model.labels[label]] for label in labels]
+        runs["label"] = labels
+        runs["threshold"] = CANDIDATE_SCORE if model.verifier else [model.thresholds[model.labels[i]] for i in labels]
         runs["first_band"], runs["end_band"] = bands[list(labels)].T
         self._best = np.zeros((len(labels), _BEST), np.float32)
         self._backgrounds = np.zeros((len(labels), BANDS), np.float32)
         self._levels = np.zeros((len(labels), _HISTORY), np.float32)
         self._found = np.zeros(0, _RUN)
 
-    def feed(self, rows: Floats, scores: Floats, last: bool = False) -> list[Call]:
-        """The calls that these frames close; with `last`, also those still open."""
+    def feed(self, rows: Floats, scores: Floats, last: bool = False) -> list[Candidate]:
+        """The runs that these frames close; with `last`, also those still open."""
         most = len(self._runs) * (len(rows) // LONGEST_GAP + 4 + len(rows) // LONGEST_CALL)
         if len(self._found) < most:
             self._found = np.zeros(most, _RUN)
         memory = self._runs, self._best, self._backgrounds, self._levels
         count = _follow(rows, scores, self._bands, self._frame, last, *memory, self._found)
         self._frame += len(rows)
-        return [self._call(*run) for run in self._found[:count].tolist()] if count else []
+        return list(map(Candidate._make, self._found[_CANDIDATE_FIELDS][:count].tolist())) if count else []
 
-    def _call(self, label: int, *run: Any) -> Call:
-        *_, chorus, start, end, score, _, peak_band, snr_db = run
+    def unfinished(self) -> list[Candidate]:
+        """The runs that are still open, and already good enough to be given out when they close."""
+        runs = self._runs.copy()
+        runs["score"] = self._best.sum(axis=1, dtype=np.float64) / _BEST
+        chosen = runs["open"] & (runs["score"] > runs["threshold"] + 1e-6)
+        return list(map(Candidate._make, runs[_CANDIDATE_FIELDS][chosen].tolist()))
+
+    def as_call(self, candidate: Candidate) -> Call:
+        label, chorus, start, end, score, peak_band, snr_db = candidate
         band = min(int(peak_band), BANDS - 2)
         low, high = self._centres[band : band + 2].tolist()
         name, began = self._names[label], round(self._start + start / FRAMES_PER_SECOND, 3)

@@ -1,7 +1,6 @@
 """Samples in, calls and clip votes out. It knows no clock, thread, file or socket."""
 
-import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from station.audio.channels import Mixer
 from station.audio.resample import Resampler
 from station.detect.calls import CallFinder
-from station.detect.model import Model
+from station.detect.model import Model, choose_labels
+from station.detect.offset import OffsetRemover
 from station.detect.scorer import Scorer
+from station.detect.verifier import CallVerifier
 from station.detect.votes import ClipVoter
 from station.errors import StationError
 from station.features.extractor import Extractor
-from station.kernels import clear_cache
-from station.protocol.labels import species_of
 from station.protocol.records import Detection
 
 _BATCH_SECONDS = 4  # Longer batches fall out of the processor's cache; shorter ones spend their time in Python.
@@ -28,6 +27,7 @@ class Detector:
     `rate` is that of the samples, by default the model's. `start` is added to all times, in seconds.
     `species` limits the records to those labels; a species without a call type stands for all of its call types.
     `stream` names the sound: calls' ids follow from it, so that they differ from those of any other.
+    `thresholds` replaces the model's, by species or label.
     """
 
     def __init__(
@@ -37,13 +37,17 @@ class Detector:
         start: float = 0.0,
         species: Collection[str] | None = None,
         stream: str = "",
+        thresholds: Mapping[str, float] | None = None,
     ) -> None:
+        model = model.with_thresholds(thresholds) if thresholds else model
         labels = choose_labels(model, species)
         self._batch = _BATCH_SECONDS * (rate or model.rate)
         self._resampler = Resampler(rate or model.rate, model.rate)
+        self._offset = OffsetRemover(model.rate)
         self._extractor = Extractor(model.features)
         self._scorer = Scorer(model)
         self._calls = CallFinder(model, labels, start, stream)
+        self._verifier = CallVerifier(model) if model.verifier else None
         self._voter = ClipVoter(model, labels, start)
 
     @property
@@ -68,7 +72,10 @@ class Detector:
         if samples.dtype.kind in "iu":
             half = 2.0 ** (8 * samples.itemsize - 1)
             samples = samples / half - (samples.dtype.kind == "u")
-        return self._scorer.label(self._extractor.feed(self._resampler.feed(samples)))
+        rows = self._extractor.feed(self._offset.feed(self._resampler.feed(samples)))
+        if self._verifier:
+            self._verifier.keep(rows)
+        return self._scorer.label(rows)
 
     def settle(self) -> list[Detection]:
         """The second half of `feed`: the records that all frames labelled so far complete."""
@@ -76,7 +83,10 @@ class Detector:
 
     def flush(self) -> list[Detection]:
         """End the stream: close the open calls and the last clip, however short."""
-        rows = np.concatenate((self._extractor.feed(self._resampler.flush()), self._extractor.flush()))
+        rest = self._offset.feed(self._resampler.flush())
+        rows = np.concatenate((self._extractor.feed(rest), self._extractor.flush()))
+        if self._verifier:
+            self._verifier.keep(rows)
         return self._decide(*self._scorer.feed(rows, last=True), last=True)
 
     def _decide(self, rows: NDArray[np.float32], scores: NDArray[np.float32], last: bool) -> list[Detection]:
@@ -84,11 +94,12 @@ class Detector:
         while len(rows):
             count = min(len(rows), self._voter.room)
             ending = last and count == len(rows)
-            calls = self._calls.feed(rows[:count], scores[:count], ending)
+            runs = self._calls.feed(rows[:count], scores[:count], ending)
+            calls = list(map(self._calls.as_call, self._verifier.confirm(runs, count) if self._verifier else runs))
             self._voter.add(rows[:count], scores[:count], calls)
             found += calls
             if ending or not self._voter.room:
-                found.append(self._voter.close())
+                found.append(self._voter.close(self._verifier and self._verifier.close_clip(self._calls.unfinished())))
             rows, scores = rows[count:], scores[count:]
         return found
 
@@ -103,29 +114,7 @@ def _mono(samples: ArrayLike) -> NDArray[Any]:
 
 
 def warm_up(model: Model) -> None:
-    """Load or compile every kernel, so that the first real block does not wait. A damaged cache is rebuilt."""
-
-    def rehearse() -> None:
-        detector = Detector(model, 3 * model.rate)
-        detector.feed(Mixer(2, model.rate).mix(np.zeros((model.rate, 2), np.float32)))
-        detector.flush()
-
-    try:
-        rehearse()
-    except Exception as error:  # A damaged cache fails in unpickling or in LLVM, with errors of any type.
-        logging.getLogger(__name__).warning("The compiled kernels did not load (%r). Compiling them again.", error)
-        clear_cache()
-        rehearse()
-
-
-def choose_labels(model: Model, species: Collection[str] | None) -> list[int]:
-    """Indices of the model's labels that belong to the given species; of all, where none is given."""
-    if not species:
-        return list(range(len(model.labels)))
-    names = [(label.casefold(), species_of(label).casefold()) for label in model.labels]
-    chosen = set()
-    for name in species:
-        if not (matches := {index for index, own in enumerate(names) if " ".join(name.casefold().split()) in own}):
-            raise StationError(f'The model has no species "{name}". It knows: {", ".join(model.labels)}.')
-        chosen |= matches
-    return sorted(chosen)
+    """Load or compile every kernel, so that the first real block does not wait."""
+    detector = Detector(model, 3 * model.rate)
+    detector.feed(Mixer(2, model.rate).mix(np.zeros((model.rate, 2), np.float32)))
+    detector.flush()

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from station.detect.model import Model
+from station.protocol.records import CLIP_SECONDS
 from station.spreadsheet import as_text
+from station.training.comparison import HEADINGS, Change, conclusion
 from station.training.data.dataset import Recording
 
+_CREDITS = "credits.csv"
 _ENOUGH_BACKGROUND_SECONDS = 1200
 _ENOUGH_GROUPS = 3
 
@@ -34,12 +37,13 @@ def advice(recordings: Sequence[Recording]) -> list[str]:
     return lines
 
 
-def write_card(folder: Path, model: Model, recordings: Sequence[Recording]) -> None:
-    """Write card.md and credits.csv."""
-    with (folder / "credits.csv").open("w", encoding="utf-8", newline="") as file:
+def write_card(folder: Path, model: Model, recordings: Sequence[Recording], base: Path | None = None) -> None:
+    """Write card.md and credits.csv. `base` is the bundle that the model extends, whose credits it keeps."""
+    earlier = base / _CREDITS if base and (base / _CREDITS).is_file() else None
+    with (folder / _CREDITS).open("w", encoding="utf-8", newline="") as file:
+        file.write(earlier.read_text("utf-8", "replace") if earlier else "file,labels,licence,credit\n")
         rows = [(r.path.name, ";".join(r.labels), r.licence, r.credit or r.group) for r in recordings]
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerows([("file", "labels", "licence", "credit"), *(map(as_text, row) for row in rows)])
+        csv.writer(file, lineterminator="\n").writerows(map(as_text, row) for row in rows)
 
     lines = [
         f"# Model {model.id}",
@@ -48,20 +52,33 @@ def write_card(folder: Path, model: Model, recordings: Sequence[Recording]) -> N
         "recordings in [credits.csv](credits.csv), whose terms apply to it. Where a recording had no timed labels, "
         "its call frames are model-labelled.",
         "",
-        "| Label | Recordings | Groups | Minutes | Band, Hz | Threshold |",
-        "|---|---|---|---|---|---|",
+        "| Label | Recordings | Groups | Minutes | Band, Hz | Threshold | False clips an hour |",
+        "|---|---|---|---|---|---|---|",
     ]
     for label in model.labels:
         own = [recording for recording in recordings if label in recording.labels]
         sizes = f"{len(own)} | {len({r.group for r in own})} | {sum(r.seconds for r in own) / 60:.1f}"
-        name = "".join(
-            character if character.isalnum() or character in " :-" else f"&#{ord(character)};" for character in label
-        )
-        lines.append(
-            f"| {name} | {sizes} | {' to '.join(map(str, model.bands_hz[label]))} | {model.thresholds[label]} |"
-        )
+        band = " to ".join(map(str, model.bands_hz[label]))
+        false = f"{model.false_rates[label] * 3600 / CLIP_SECONDS:.2f}" if model.false_rates else "unknown"
+        lines.append(f"| {_plain(label)} | {sizes} | {band} | {model.thresholds[label]} | {false} |")
     if model.training["started_from"]:
         lines += ["", f"It started from the weights of model {model.training['started_from']}, whose terms apply too."]
-    for line in advice(recordings):
-        lines += ["", line.replace("<", "&lt;").replace("[", "&#91;")]
+    if base:
+        changes = list(map(Change._make, model.training["changes"]))
+        lines += [
+            "",
+            f"It extends model {model.training['extended_from']}, whose terms apply too. The table counts only the "
+            f"recordings that were added. {_plain(conclusion(changes))}",
+            "",
+            f"| {' | '.join(HEADINGS)} |",
+            "|---|---|---|---|",
+            *(f"| {' | '.join(_plain(str(cell)) for cell in change)} |" for change in changes),
+        ]
+    else:
+        lines += [part for line in advice(recordings) for part in ("", _plain(line))]
     (folder / "card.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _plain(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return "".join(each if each.isalnum() or each in " :;,.-" else f"&#{ord(each)};" for each in text)

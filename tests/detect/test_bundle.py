@@ -32,7 +32,7 @@ def bundle(tmp_path):
         ("model.json", lambda content: b"[]", "damaged: model.json cannot be read"),
         ("context.onnx", flip_a_bit, "altered: context.onnx"),
         ("model.json", lambda content: content.replace(b"Bufo bufo", b"Bufo spinosus"), "altered: model.json"),
-        ("model.json", lambda content: content.replace(b'version": 1', b'version": 2'), "newer than this program"),
+        ("model.json", lambda content: content.replace(b'version": ', b'version": 9'), "newer than this program"),
     ],
 )
 def test_a_bad_bundle_is_refused_with_the_reason(bundle, name, change, message):
@@ -63,4 +63,5 @@ def test_a_released_bundle_gives_the_records_that_it_gave_then(name):
     frozen = map(json.loads, (RELEASED / f"bundles/{name}.records.jsonl").read_text().splitlines())
     for now, then in zip(found, frozen, strict=True):
         for field in then.keys() - {"type", "time", "file"}:
-            assert now[field] == pytest.approx(then[field], abs=0.0011), field
+            # Taking the offset away can tip one frame that lies on the edge.
+            assert now[field] == pytest.approx(then[field], abs=1 if field == "votes" else 0.0011), field

@@ -13,14 +13,14 @@ from station.features.columns import BANDS, COLUMNS, CONTRAST, ENVELOPE
 @pytest.fixture(scope="module")
 def model():
     model = Model.load()
-    return replace(model, thresholds=dict.fromkeys(model.labels, 0.8))
+    return replace(model, verifier=None, thresholds=dict.fromkeys(model.labels, 0.8))
 
 
 def calls(model, *stretches):
     """The calls in scores that are given as (frames, score)."""
     scores = np.concatenate([np.full((frames, len(model.labels)), score, np.float32) for frames, score in stretches])
     found = CallFinder(model, [0], 0).feed(np.zeros((len(scores), COLUMNS), np.float32), scores, last=True)
-    return [(call.start, call.end, call.chorus) for call in found]
+    return [(run.start / 100, run.end / 100, run.chorus) for run in found]
 
 
 def test_a_gap_under_150_ms_is_closed_and_a_longer_one_is_not(model):
@@ -47,7 +47,8 @@ def test_a_louder_species_that_overlaps_a_call_does_not_give_it_its_frequency(mo
     rows[:, ENVELOPE + high], scores[:, natterjack] = -30, 1
     rows[20:30, ENVELOPE + low], scores[20:30, midwife] = -22, 1
     rows[:, CONTRAST : CONTRAST + BANDS] = rows[:, ENVELOPE : ENVELOPE + BANDS] + 80
-    found = CallFinder(model, reported, 0).feed(rows, scores, last=True)
+    finder = CallFinder(model, reported, 0)
+    found = map(finder.as_call, finder.feed(rows, scores, last=True))
     expected = {midwife: round(centres[low]), natterjack: round(centres[high])}
     assert {call.label: call.peak_hz for call in found} == {model.labels[i]: expected[i] for i in reported}
 

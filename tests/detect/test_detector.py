@@ -1,8 +1,5 @@
-import os
-
 import numpy as np
 import pytest
-import soundfile
 import soxr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +8,6 @@ from station.audio.resample import resample
 from station.detect.detector import Detector
 from station.detect.model import Model
 from station.errors import StationError
-from tests.support import station
 from tests.support.sounds import NUISANCES, RECORDINGS, detect, nuisance, recording
 
 RATE = 16_000
@@ -115,19 +111,6 @@ def test_a_detector_can_be_limited_to_the_species_of_its_site(model, pond):
     assert {call.label for call in calls} == set(clips[0].scores) == {TREE_FROG}
     with pytest.raises(StationError, match=r"Rana.*It knows: Alytes"):
         Detector(model, species=["Rana"])
-
-
-def test_a_damaged_kernel_cache_is_rebuilt(tmp_path):
-    soundfile.write(tmp_path / "a.wav", np.zeros(RATE), RATE)
-    (tmp_path / "cache").mkdir()
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    command = ("replay", tmp_path / "a.wav", "--format", "jsonl")
-    clean = station(*command, env=environment)
-    for path in tmp_path.rglob("*.nb[ic]"):
-        path.write_bytes(path.read_bytes()[:100])
-    mended = station(*command, env=environment)
-    assert "Compiling them again" in mended.stderr
-    assert mended.stdout == clean.stdout != ""
 
 
 @pytest.mark.parametrize(("kind", "zero", "full"), [(np.int16, 0, 2**15), (np.int32, 0, 2**31), (np.uint8, 128, 2**7)])

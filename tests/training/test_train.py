@@ -8,16 +8,18 @@ import torch
 
 from station.detect.model import Model
 from station.detect.scorer import Scorer
+from station.detect.verifier import SleepingNetwork
 from station.errors import StationError
 from station.features.extractor import FeatureSettings, extract
 from station.training.data.dataset import Recording, Span, load_dataset
 from station.training.data.sources import load_sources
 from station.training.recipes import mlp
-from station.training.recipes.export import describe, sklearn_frame_model
+from station.training.recipes.export import sklearn_frame_model
 from station.training.recipes.framewise.methods import construct
 from station.training.recipes.job import Job
 from station.training.recipes.networks import recipe as fit
-from station.training.recipes.networks.layers import DELAY, STEP, Networks, export_networks
+from station.training.recipes.networks.layers import Networks
+from station.training.recipes.networks.weights import as_bundle
 from station.training.synthesis.scenes import SceneGenerator
 from station.training.train import Options, train
 from tests.support import station
@@ -100,12 +102,16 @@ def test_onnx_scores_match_scikit_learn(sources, tmp_path):
 
 def test_streamed_onnx_scores_match_pytorch():
     torch.manual_seed(0)
-    networks, rows = Networks(2).eval(), extract(calling(TRILL, 9), SETTINGS)[:503]
-    expected = networks(torch.from_numpy(rows)[None])[1][0].sigmoid().detach().numpy()
-    files = dict(zip(["frame.onnx", "context.onnx"], export_networks(networks), strict=True))
-    scorer = Scorer(Model.from_parts(describe("ab", SETTINGS, 3, 20, {"step": STEP, "delay": DELAY}), files))
+    networks, rows = Networks(2).eval(), extract(calling(TRILL, 9), SETTINGS)[:393]
+    networks.load_state_dict({name: value.half() for name, value in networks.state_dict().items()})
+    hidden, model = networks(torch.from_numpy(rows)[None]), Model.from_parts(*as_bundle(networks, "ab", SETTINGS))
+    scorer, verifier = Scorer(model), SleepingNetwork(model.verifier, 2)
     streamed = [scorer.feed(part)[1] for part in np.array_split(rows, 71)] + [scorer.feed(rows[:0], last=True)[1]]
-    np.testing.assert_allclose(np.concatenate(streamed), expected, atol=1e-5)
+    expected = networks.context.head(hidden.context)[0, : len(rows)].sigmoid()
+    np.testing.assert_allclose(np.concatenate(streamed), expected.detach(), atol=1e-5)
+    verifier.keep(rows)
+    streamed = [verifier.logits(start, end) for start, end in [(0, 80), (80, 88), (88, len(rows))]]
+    np.testing.assert_allclose(np.concatenate(streamed), networks.verifier.head(hidden.verifier)[0].detach(), atol=1e-5)
 
 
 def test_a_user_with_four_files_and_no_background_gets_a_model_that_keeps_quiet(table, tmp_path):
@@ -132,7 +138,7 @@ def test_the_mlp_recipe_needs_no_pytorch(table, tmp_path, monkeypatch):
 
 
 def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path, monkeypatch, caplog):
-    recordings, options = load_dataset(table), Options(steps=6, start="none")
+    recordings, options = load_dataset(table), Options(steps=4, batch=8, start="none")
     unbroken = train(recordings, tmp_path / "unbroken", options)
 
     def save_and_stop(path, step, *rest, save=fit._save):

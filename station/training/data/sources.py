@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from station.audio.files.reader import AudioFile
 from station.audio.resample import Resampler
+from station.detect.offset import OffsetRemover
 from station.errors import StationError
 from station.features.columns import BANDS, ENVELOPE, FRAMES_PER_SECOND, FeatureSettings
 from station.features.extractor import extract
@@ -35,6 +36,8 @@ class Source:
     samples: Floats
     loud: float  # The level of its loud frames over all bands, in dB.
     picks: dict[str, Picks] = field(default_factory=dict)
+    stranger: bool = False  # A background that holds a species without a label.
+    number: int = 0  # Given by the scene generator.
 
 
 @dataclass
@@ -122,9 +125,9 @@ def _read_pieces(recording: Recording, indices: set[int], features: FeatureSetti
     parts: dict[int, list[Floats]] = defaultdict(list)
     position = 0
     with AudioFile(recording.path, recording.channel) as audio:
-        resampler = Resampler(audio.rate, features.rate)
+        resampler, offset = Resampler(audio.rate, features.rate), OffsetRemover(features.rate)
         for block in audio.blocks():
-            samples = np.nan_to_num(resampler.feed(block), posinf=0, neginf=0)
+            samples = np.nan_to_num(offset.feed(resampler.feed(block)), posinf=0, neginf=0)
             for index in indices & set(range(position // length, (position + len(samples)) // length + 1)):
                 parts[index].append(samples[max(index * length - position, 0) : (index + 1) * length - position])
             position += len(samples)

@@ -18,6 +18,8 @@ class Job:
     """A bundle whose weights to start from, for recipes that can."""
     checkpoint: Path
     """A file in which a long recipe keeps its progress. Its name changes with the data and the options."""
+    batch: int = 16
+    """Scenes in each step of the recipe `networks`."""
 
 
 class Trained(NamedTuple):

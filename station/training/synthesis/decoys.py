@@ -16,12 +16,15 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
 
 def decoy(rng: Generator, length: int, rate: int) -> NDArray[np.float32]:
     """One of the sounds below, with a mean square near 1 where it is loud."""
-    sound = _DECOYS[rng.integers(len(_DECOYS))](rng, np.arange(length) / rate, rate)
-    power = np.square(sound[: length // 160 * 160]).reshape(-1, 160).mean(axis=1)
+    return normalised(_DECOYS[rng.integers(len(_DECOYS))](rng, np.arange(length) / rate, rate))
+
+
+def normalised(sound: Samples) -> NDArray[np.float32]:
+    power = np.square(sound[: len(sound) // 160 * 160]).reshape(-1, 160).mean(axis=1)
     return (sound / np.sqrt(max(np.percentile(power, 98), power.max() / 10) + 1e-12)).astype(np.float32)
 
 
-def _voiced(rng: Generator, hertz: Samples, rate: int) -> Samples:
+def voiced(rng: Generator, hertz: Samples, rate: int) -> Samples:
     """A tone that follows the given frequencies, in half of the cases with overtones."""
     phase = (2 * np.pi * (np.cumsum(hertz / rate) % 1)).astype(np.float32)
     decay = rng.uniform(0.3, 2.5)
@@ -42,7 +45,7 @@ def _switched(rng: Generator, time: Samples) -> Samples:
 
 def _tone(rng: Generator, time: Samples, rate: int) -> Samples:
     hertz = log_uniform(rng, 100, rate / 2) if rng.random() < 0.5 else rng.uniform(600, 3000)
-    return _voiced(rng, np.full(len(time), hertz), rate) * _switched(rng, time)
+    return voiced(rng, np.full(len(time), hertz), rate) * _switched(rng, time)
 
 
 def _sweep(rng: Generator, time: Samples, rate: int) -> Samples:
@@ -50,13 +53,13 @@ def _sweep(rng: Generator, time: Samples, rate: int) -> Samples:
     ramp = (
         signal.sawtooth(2 * np.pi * (time / log_uniform(rng, 0.3, 30) + rng.random()), rng.choice([0, 0.5, 1])) + 1
     ) / 2
-    return _voiced(rng, low * (high / low) ** ramp if rng.random() < 0.5 else low + (high - low) * ramp, rate)
+    return voiced(rng, low * (high / low) ** ramp if rng.random() < 0.5 else low + (high - low) * ramp, rate)
 
 
 def _siren(rng: Generator, time: Samples, rate: int) -> Samples:
     swing = np.sin(2 * np.pi * (time * log_uniform(rng, 0.1, 5) + rng.random()))
     swing = np.sign(swing) if rng.random() < 0.3 else swing
-    return _voiced(rng, log_uniform(rng, 400, 3000) * (1 + rng.uniform(0.03, 0.45) * swing), rate)
+    return voiced(rng, log_uniform(rng, 400, 3000) * (1 + rng.uniform(0.03, 0.45) * swing), rate)
 
 
 def _hum(rng: Generator, time: Samples, rate: int) -> Samples:
