@@ -26,12 +26,18 @@ MAX_REAL_CHANNELS = 8  # A sound server claims 32 or more, whatever is behind it
 HOST_BUFFER_MS = 500
 
 
+class PortAudioFailed(StationError):
+    """It is installed, and may start at a later try."""
+
+
 def portaudio() -> Any:
     """The sounddevice module, whose import probes the hardware."""
     try:
         import sounddevice
     except OSError as error:
         raise StationError(f"{error}. Install it with: sudo apt install libportaudio2") from error
+    except Exception as error:  # Its own PortAudioError, which cannot be imported, as when no sound server answers.
+        raise PortAudioFailed(f"PortAudio cannot start: {error}. Check the sound server, if there is one.") from error
     return sounddevice
 
 
@@ -100,11 +106,7 @@ class Microphone(AudioInput):
             self._called = self._deadline = math.inf
 
     def _deliver(self) -> None:
-        try:
-            with self._within(FIRST_OPEN_DEADLINE):
-                sounddevice = portaudio()
-        except StationError as error:
-            self.fault = "absent", str(error)
+        if not (sounddevice := self._import_portaudio()):
             return
         starts, initialised = 0, True
         while starts < MAX_STARTS:
@@ -131,6 +133,18 @@ class Microphone(AudioInput):
                 self.fault = "absent", str(error)
                 self._closing.wait(RETRY_SECONDS)
         self._needs_restart = True
+
+    def _import_portaudio(self) -> Any:
+        for _ in range(MAX_STARTS):
+            try:
+                with self._within(FIRST_OPEN_DEADLINE):
+                    return portaudio()
+            except StationError as error:
+                self.fault = "absent", str(error)
+                if not isinstance(error, PortAudioFailed) or self._closing.wait(RETRY_SECONDS):
+                    return None
+        self._needs_restart = True
+        return None
 
     def _open(self, sounddevice: Any) -> tuple[Any, Ring]:
         self.inputs = devices = [device for device in sounddevice.query_devices() if device["max_input_channels"]]

@@ -47,7 +47,7 @@ class Ring:
         self.rate = rate
         self.block_samples = round(rate * block_ms / 1000)
         self.callbacks = 0
-        self._source = source
+        self._source, source.newest = source, self
         self._per_second = math.ceil(1000 / block_ms)
         slots = np.zeros((RING_SECONDS * self._per_second, self.block_samples, channels), np.float32)
         self._bytes = [slot.data.cast("B") for slot in slots]
@@ -59,6 +59,10 @@ class Ring:
     @property
     def full(self) -> bool:
         return self._written - self._freed >= len(self._bytes)
+
+    @property
+    def nearly_full(self) -> bool:
+        return self._written - self._freed >= len(self._bytes) - 2 * self._per_second
 
     def put(self, interleaved: Any, arrived: float, overrun: bool = False) -> None:
         """Copy in one block's float32 bytes, or drop them if the reader has left no room. Never waits."""
@@ -97,15 +101,19 @@ class Ring:
 class AudioInput:
     """Where the station's sound comes from. A subclass's `_deliver` fills a `Ring` for each stream."""
 
+    advice = "Check its cable, and unmute it in alsamixer."  # on digital silence
+
     def __init__(self) -> None:
         self.arrivals: SimpleQueue[tuple[Ring, float, float, bool] | None] = SimpleQueue()
         self.samples = self.clipped_samples = 0  # so far, over all channels in use
         self.device: str | None = None
         self.ring: Ring | None = None  # of the open stream
+        self.newest: Ring | None = None  # open or not
         self.fault: tuple[str, str] | None = None  # a state, and what is wrong
         self.wanted = True  # False outside the listening hours
         self.silent_seconds = 0.0
         self._last: Ring | None = None
+        self._sounding: Ring | None = None  # the latest that has given more than digital silence
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._deliver, name="audio input", daemon=True)
 
@@ -120,6 +128,11 @@ class AudioInput:
         raise NotImplementedError
 
     @property
+    def needs_restart(self) -> bool:
+        """Whether only a new process can hear again."""
+        return False
+
+    @property
     def ended(self) -> bool:
         """Whether no more sound can come in this process."""
         return not self._thread.is_alive()
@@ -132,8 +145,8 @@ class AudioInput:
         if fault := self.fault:
             return fault
         if self.silent_seconds >= SILENT_SECONDS:
-            return "silent", f'"{self.device}" gives digital silence. Check its cable, and unmute it in alsamixer.'
-        return "listening" if self._last else "starting", None
+            return "silent", f'"{self.device}" gives digital silence. {self.advice}'
+        return "listening" if self._sounding and self._sounding is self.newest else "starting", None
 
     def wake(self) -> None:
         """Make a waiting `read` return. Safe in any thread, and in a signal handler."""
@@ -153,6 +166,8 @@ class AudioInput:
         self._last, arrived, handed, overrun = arrival
         block = self._last.take(arrived, handed, overrun)
         self.silent_seconds = self.silent_seconds + block.seconds if block.silent else 0.0
+        if not block.silent:
+            self._sounding = self._last
         if self._last is self.ring:
             self.fault = None
         return block

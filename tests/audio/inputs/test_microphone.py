@@ -134,3 +134,17 @@ def test_endless_retries_ask_for_a_new_process_before_portaudios_leak_adds_up(ca
     microphone.start()
     until(lambda: microphone.needs_restart)
     assert microphone.condition[0] == "absent"
+
+
+def test_a_portaudio_that_fails_as_it_is_imported_is_reported_and_tried_again(card, monkeypatch, tmp_path):
+    (tmp_path / "sounddevice.py").write_text(
+        "raise Exception('Error initializing PortAudio: Unanticipated host error')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "sounddevice")
+    monkeypatch.setattr(capture, "RETRY_SECONDS", 0.05)
+    microphone = Microphone()
+    microphone.start()
+    assert "Unanticipated host error" in until(lambda: microphone.condition[1])
+    until(lambda: sys.modules.setdefault("sounddevice", card) and card.streams)
+    microphone.close()
