@@ -10,7 +10,7 @@ from station.cli.link_options import link_options
 config_option = click.option(
     "--config", "path", type=Path, metavar="FILE", envvar="ANURAN_CONFIG", help="The station's settings, in TOML."
 )
-device_option = click.option("--device", metavar="NAME", help="The microphone: any part of its name.")
+device_option = click.option("--device", metavar="NAME", help="Any part of a microphone's name, or a stream's URL.")
 model_option = click.option("--model", type=Path, metavar="DIR", help="A model bundle.  [default: the station's own]")
 
 

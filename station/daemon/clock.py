@@ -24,9 +24,13 @@ def boot_id() -> str:
 
 
 def kernel_is_synchronised() -> bool:
-    """Whether chrony, ntpd or timesyncd steers the clock, from the network or a GPS. timedatectl asks the same."""
+    """Whether chrony, ntpd or timesyncd steers the clock, from the network or a GPS."""
     timex = (ctypes.c_long * 32)()  # struct timex: modes 0 only reads, and maxerror is the fourth long.
-    return ctypes.CDLL(None).adjtimex(timex) >= 0 and timex[3] < UNSYNCHRONISED_ERROR_US
+    if ctypes.CDLL(None).adjtimex(timex) < 0:
+        return False
+    # NTPsec starts by claiming an error of 16 µs, where it means 16 s, and the kernel adds 500 µs each second.
+    # A true error that happens to look like that only waits for the next poll.
+    return timex[3] < UNSYNCHRONISED_ERROR_US and timex[3] % 500 != 16
 
 
 def clock_setter(mark: Path) -> str | None:

@@ -4,17 +4,20 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
-from datetime import tzinfo
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import date, tzinfo
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from station.audio.inputs.microphone import stable_name
+from station.audio.inputs.microphone import Microphone, stable_name
+from station.audio.inputs.ring import AudioInput
 from station.daemon.clock import TIMESYNCD_MARK
-from station.daemon.listening.schedule import Hours, Schedule, parse_hours
+from station.daemon.listening.schedule import DutyCycle, Hours, Schedule, parse_duty_cycle, parse_hours
 from station.errors import StationError
 from station.link.settings import LinkSettings, UserPath
 from station.protocol.health import MIN_FREE_MB
@@ -29,10 +32,46 @@ def _as_list(value: Any) -> Any:
 
 def _as_hours(value: Any) -> Any:
     items = _as_list(value)
-    return [parse_hours(str(item)) for item in items] if isinstance(items, list) else items
+    return [_as_span(item) for item in items] if isinstance(items, list) else items
+
+
+def _as_span(value: Any) -> Hours:
+    return value if isinstance(value, Hours) else parse_hours(str(value))
+
+
+def _as_duty_cycle(value: Any) -> DutyCycle:
+    return value if isinstance(value, DutyCycle) else parse_duty_cycle(str(value))
+
+
+def _as_thresholds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    pairs = [item.rpartition("=") for item in _as_list(value)]
+    if not all(name for name, _, _ in pairs):
+        raise ValueError('give each species its score, as in {"Bufo bufo" = 0.9}')
+    return {name.strip(): score for name, _, score in pairs}
+
+
+def _is_stream(device: str | None) -> bool:
+    return "://" in (device or "")
+
+
+def _check_stream(url: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        # With a raw / ? or # in its password, a part of that would be taken for the host, and so be logged.
+        whole = "@" in parts.netloc or "@" not in url
+        if parts.scheme in ("rtsp", "rtsps", "http", "https") and parts.hostname and parts.port != 0 and whole:
+            return parts.scheme + url[len(parts.scheme) :]
+    raise ValueError(
+        "give a stream as rtsp://HOST/PATH or http://HOST/PATH, with USER:PASSWORD@ before HOST if it needs them. "
+        "In a password, write %2F for /, %3F for ?, %23 for # and %40 for @"
+    )
 
 
 def _check_device(name: str) -> str:
+    if _is_stream(name):
+        return _check_stream(name)
     if name and (name.isdigit() or not stable_name(name)):
         raise ValueError("a card's number can change at any boot. Give a part of its name, from `station doctor`")
     return name
@@ -55,18 +94,28 @@ class Table(BaseModel):
 
 
 class Audio(Table):
-    device: Annotated[str, AfterValidator(_check_device)] | None = None
+    device: Annotated[str, AfterValidator(_check_device)] | None = Field(default=None, repr=False)
     block_ms: int = Field(default=10, ge=10, le=1000)
     rate: int | None = Field(default=None, ge=8000, le=384_000)
     channel: int | None = Field(default=None, ge=1, le=64)
 
+    def open(self, block_ms: int | None = None) -> AudioInput:
+        """The microphone or the stream, not yet started."""
+        if self.device and _is_stream(self.device):
+            from station.audio.inputs.stream import Stream
+
+            return Stream(self.device, block_ms or self.block_ms, self.channel)
+        return Microphone(self.device, block_ms or self.block_ms, self.rate, self.channel)
+
 
 class Site(Table):
+    name: str | None = Field(default=None, min_length=1, max_length=200, pattern=r"^[^\x00]*$")
     latitude: float | None = Field(default=None, ge=-90, le=90)
     longitude: float | None = Field(default=None, ge=-180, le=180)
     timezone: Annotated[str, AfterValidator(_check_zone)] | None = None
     species: Annotated[list[str], BeforeValidator(_as_list)] = []
     hours: Annotated[list[Hours], BeforeValidator(_as_hours)] = []
+    duty_cycle: Annotated[DutyCycle, BeforeValidator(_as_duty_cycle)] | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -85,11 +134,12 @@ class Site(Table):
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(tuple(self.hours), self.latitude or 0, self.longitude or 0, self.zone)
+        return Schedule(tuple(self.hours), self.latitude or 0, self.longitude or 0, self.zone, self.duty_cycle)
 
 
 class Detect(Table):
     model_dir: UserPath | None = None
+    thresholds: Annotated[dict[str, Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_as_thresholds)] = {}
 
 
 class Sensors(Table):
@@ -109,6 +159,15 @@ class ClockTable(Table):
     mark_file: UserPath = TIMESYNCD_MARK
 
 
+class Fleet(Table):
+    public_key: str | None = None
+
+
+class HomeAssistantTable(Table):
+    discovery: bool = False
+    prefix: str = Field(default="homeassistant", pattern=r"^[\w-]+(/[\w-]+)*$", max_length=100)
+
+
 class Config(Table):
     audio: Audio = Field(default_factory=Audio)
     site: Site = Field(default_factory=Site)
@@ -117,6 +176,16 @@ class Config(Table):
     saved: Saved = Field(default_factory=Saved)
     clock: ClockTable = Field(default_factory=ClockTable)
     link: LinkSettings = Field(default_factory=LinkSettings)
+    fleet: Fleet = Field(default_factory=Fleet)
+    home_assistant: HomeAssistantTable = Field(default_factory=HomeAssistantTable)
+
+    def updated(self, changes: Mapping[str, Mapping[str, Any]]) -> "Config":
+        """A checked copy. `changes` maps tables to keys to values, where None unsets. Raises StationError."""
+        own = [(name, key, getattr(table, key)) for name, table in self for key in table.model_fields_set]
+        new = [(name, key, value) for name, table in changes.items() for key, value in table.items()]
+        return _checked(
+            (name, key, "" if value is None else value, f"[{name}] {key}") for name, key, value in own + new
+        )
 
     @property
     def state_dir(self) -> Path | None:
@@ -146,6 +215,10 @@ def load_config(
             if value is not None
         ),
     ]
+    return _checked(given, path)
+
+
+def _checked(given: Iterable[Setting], path: Path | None = None) -> Config:
     tables: dict[str, dict[str, Any]] = {table: {} for table in KEYS}
     origins = {}
     for table, key, value, origin in given:
@@ -167,7 +240,8 @@ def load_config(
 
 def _from_file(path: Path) -> Iterator[Setting]:
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        document = tomllib.loads(text, parse_float=str)
     except OSError as error:
         raise StationError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -185,13 +259,27 @@ def _from_file(path: Path) -> Iterator[Setting]:
             for key, value in values.items():
                 if key.endswith(("_file", "_dir")) and value and isinstance(value, str) and value[0] != "~":
                     value = path.absolute().parent / value
-                yield table, key, value, f"{path}: [{table}] {key}"
+                yield table, key, _as_typed(value, key, text), f"{path}: [{table}] {key}"
+
+
+def _as_typed(value: Any, key: str, text: str) -> Any:
+    """A bare value's own text, for its setting to read: as a name, 1_0 is not 10, and as a number, true is not 1."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, int):
+        for typed in re.findall(rf"(?m)^[^#\n]*\b{re.escape(key)}[\"']?\s*=\s*([-+]?\d\w*)", text):
+            with suppress(ValueError):
+                if int(typed, 0) == value:
+                    return typed
+    return value
 
 
 def _from_environment() -> Iterator[Setting]:
     every_key = {key for keys in KEYS.values() for key in keys}
     for name, value in os.environ.items():
-        if match := re.fullmatch(r"anuran_([a-z]+)_*(.*)", name.lower()):
+        if match := re.fullmatch(r"anuran_(home_assistant|[a-z]+)_*(.*)", name.lower()):
             table, key = match.groups()
             if table in KEYS:
                 yield table, key, value, name

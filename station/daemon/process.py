@@ -10,7 +10,6 @@ import threading
 import time
 from typing import NoReturn
 
-from station.audio.inputs.microphone import Microphone
 from station.daemon.config import Config
 from station.daemon.service import Station
 from station.errors import StationError
@@ -33,8 +32,7 @@ def serve(config: Config, duration: float = math.inf) -> None:
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     logging.basicConfig(format="%(message)s", stream=sys.stderr, force=True)
 
-    audio = config.audio
-    microphone = Microphone(audio.device, audio.block_ms, audio.rate, audio.channel)
+    microphone = config.audio.open()
     slow = threading.Timer(5, log.info, ["Still loading. The first start compiles the detector, which takes longer."])
     slow.daemon = True
     slow.start()
@@ -84,5 +82,10 @@ def _restart(duration: float) -> NoReturn:
     if os.environ.get("NOTIFY_SOCKET"):
         os._exit(os.EX_TEMPFAIL)
     os.dup2(sys.stderr.fileno(), 2)
-    remainder = [] if math.isinf(duration) else ["--duration", str(duration)]
-    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], *remainder])
+    arguments = sys.orig_argv[1:]
+    for index, argument in enumerate(arguments):
+        if argument == "--duration":
+            arguments[index + 1] = str(duration)
+        elif argument.startswith("--duration="):
+            arguments[index] = f"--duration={duration}"
+    os.execv(sys.executable, [sys.executable, *arguments])

@@ -9,29 +9,44 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from station.audio.inputs.ring import AudioInput, Block, monotonic
 from station.daemon.clock import Clock
 from station.daemon.config import Config
-from station.daemon.excerpts.cutter import Cut, ExcerptCutter
+from station.daemon.deployment import Deployment
+from station.daemon.excerpts.keeper import ExcerptKeeper
 from station.daemon.excerpts.saved import SavedAudio
 from station.daemon.health.monitor import HealthMonitor
+from station.daemon.health.reporter import Reporter
+from station.daemon.home_assistant import HomeAssistant
 from station.daemon.listening.listener import Listener
-from station.daemon.notify import notify
+from station.daemon.notify import Watchdog, notify
+from station.daemon.sound_check import REPORT_SECONDS, SoundCheck
 from station.daemon.worker import Worker
-from station.detect.detector import choose_labels, warm_up
-from station.detect.model import Model
+from station.errors import StationError
 from station.link.sender import Link
 from station.protocol.fields import Fields
-from station.protocol.health import HEALTH_SECONDS
-from station.protocol.records import Clip, DeploymentRecord, Detection, Record, as_fields, as_record
+from station.protocol.records import CallRecord, Clip, ClipRecord, Detection, Record, as_fields, as_record
+from station.protocol.sound_check import Levels, Request
+from station.protocol.topics import topic
+
+if TYPE_CHECKING:
+    from station.daemon.updates import Updates
 
 log = logging.getLogger(__name__)
 
+TICK_SECONDS = 0.9  # Under a second, so that blocks of one second never just miss it.
 POLL_SECONDS = 30
-TIDY_SECONDS = 60
+TIDY_SECONDS = 300
 CLOCK_SECONDS = 5
 MAX_UNPRINTED_RECORDS = 50_000
+MAX_DISK_TASKS = 32
+MAX_LOAD = 0.5  # of a core, for a model that is pushed
+LINK_PROBLEMS = {
+    "journal_error": "The journal cannot be written, so records are waiting in memory.",
+    "id_clash": "Another station uses this id. Give each its own [link] station_id.",
+}
 
 
 def print_record(record: Record) -> None:
@@ -41,99 +56,165 @@ def print_record(record: Record) -> None:
         line = line[os.write(sys.stdout.fileno(), line) :]
 
 
-def run(config: Config, source: AudioInput, stop: threading.Event | None = None, duration: float = math.inf) -> Fields:
-    return Station(config, source).run(stop, duration)
-
-
 class Station:
     """The thread that calls `run` is the detector's. It never waits for a disk, a socket, a sensor or a log."""
 
     def __init__(self, config: Config, source: AudioInput, quiet: bool = False) -> None:
         """Load the model and its kernels, which is slow on the first start. A `quiet` station prints no records."""
-        self._config, self._source, self._quiet = config, source, quiet
-        self._model = model = Model.load(config.detect.model_dir)
-        self._labels = [model.labels[i] for i in choose_labels(model, config.site.species)]
-        warm_up(model)
+        self._source, self._quiet = source, quiet
+        self._updates: Updates | None = None
+        if config.fleet.public_key and config.state_dir:
+            from station.daemon import updates
+
+            self._updates = updates.Updates(config)
+        self._deploy(self._load_newest(self._updates) if self._updates else Deployment.load(config))
         memory = config.state_dir / "clock-set" if config.state_dir else None
         self._clock = Clock(config.clock.mark_file, config.clock.trusted, memory)
-        self._schedule = config.site.schedule
-        saves = config.state_dir and config.saved.per_night and config.saved.quota_mb
-        excerpts = ExcerptCutter(self._keep) if saves else None
-        self._listener = Listener(
-            model, self._found, config.site.species, excerpts, lambda: not source.arrivals.empty()
-        )
+        self._listener = Listener(self._deployment, self, lambda: not source.arrivals.empty())
         self._health = HealthMonitor(config, source, self._listener, self._clock)
+        self._sound_check = SoundCheck(source, self._publish_levels)
+        self._watchdog = Watchdog()
         self._link: Link | None = None
         self._printer: Worker | None = None
         self._saved: SavedAudio | None = None
-        self._ending = threading.Event()
+        self._excerpts: ExcerptKeeper | None = None
+        self._home_assistant: HomeAssistant | None = None
+        self._ending, self._switched, self._switching = threading.Event(), threading.Event(), threading.Lock()
+        self._fatal: Exception | None = None
         self._frames_at_tick = 0
-        self._reported: tuple[str, list[str]] = "starting", []
-        self._minute_ends = time.monotonic() + HEALTH_SECONDS
 
     def run(self, stop: threading.Event | None = None, duration: float = math.inf) -> Fields:
         """Listen until `stop` is set, `duration` has passed or the source has ended. Returns the last health."""
         with ExitStack() as stack:
             self._open_outputs(stack)
-            self._announce()
+            self._send(self._clock.record())
+            self._announce(monotonic())
             self._tick()
             self._source.start()
             stack.callback(self._finish)
             self._every(POLL_SECONDS, self._health.poll)
-            self._every(CLOCK_SECONDS, self._clock.look_for_setter)
-            self._every(1, self._report)
+            self._every(CLOCK_SECONDS, self._clock.look_for_setter, until=lambda: self._clock.is_set)
+            if self._link and self._updates:
+                self._updates.start(self._link, self.switch)
             notify("READY=1")
             self._listen(stop or threading.Event(), time.monotonic() + duration)
-        if self._printer and self._printer.error:
-            raise self._printer.error
-        return self._health.fields() | {"problems": self._problems()}
+        if error := self._fatal or (self._printer and self._printer.error):
+            raise error
+        return self._describe()
+
+    def switch(self, config: Config) -> None:
+        """Go over to another model or other settings at the end of the open clip, and wait for that.
+
+        Any thread but the detector's may call it. It raises StationError, and changes nothing, if they do not work.
+        """
+        self._switch_to(Deployment.load(config, MAX_LOAD))
+
+    def found(self, detection: Detection, moment: float, position: float) -> None:
+        self._follow_clock()
+        context = self._clock.stamp(moment)
+        if isinstance(detection, Clip):
+            self._health.clip = detection
+            context["temperature_c"] = self._health.temperature.value
+        record = as_record(detection, model=self._deployment.model.id, **context)
+        self._send(record)
+        if self._excerpts and isinstance(record, CallRecord):
+            self._excerpts.offer(record, position)
+        if self._home_assistant and isinstance(record, ClipRecord):
+            self._home_assistant.hear(record)
+
+    def deployed(self, deployment: Deployment, moment: float) -> None:
+        self._deploy(deployment)
+        if self._link:
+            self._link.configure(deployment.config.link)
+        self._announce(moment)
+        self._switched.set()
+
+    def failed(self, error: Exception) -> None:
+        if not (updates := self._updates):
+            raise error
+
+        def go_back() -> None:
+            reason = f"The model failed while listening: {' '.join(str(error).split())}"
+            try:
+                if not updates.go_back(reason):
+                    raise error
+                log.warning("%s. Going back to what ran before.", reason)
+                self._switch_to(self._load_newest(updates))
+            except Exception as fatal:
+                self._fatal = None if self._ending.is_set() else fatal
+
+        threading.Thread(target=go_back, name="going back", daemon=True).start()
+
+    @staticmethod
+    def _load_newest(updates: "Updates") -> Deployment:
+        while True:
+            try:
+                return Deployment.load(updates.current())
+            except StationError as error:
+                if not updates.go_back(str(error)):
+                    raise
+
+    def _switch_to(self, deployment: Deployment) -> None:
+        with self._switching:
+            self._switched.clear()
+            self._listener.next_deployment = deployment
+            while not self._switched.wait(0.2):
+                if self._ending.is_set():
+                    raise InterruptedError("The station is stopping.")
+
+    def _deploy(self, deployment: Deployment) -> None:
+        self._deployment, self._config, self._schedule = deployment, deployment.config, deployment.config.site.schedule
 
     def _open_outputs(self, stack: ExitStack) -> None:
-        config = self._config
+        config, disk = self._config, None
         if config.state_dir:
             self._link = link = Link(config.link, live=True)
             stack.callback(lambda: log.info("%s", link.close()) if config.link.broker else link.close())
-            self._saved = SavedAudio(config.state_dir / "audio", config.saved, config.site.zone)
-            stack.callback(self._saved.close)
-            self._every(TIDY_SECONDS, self._saved.free_space)
+            if self._updates:
+                stack.callback(self._updates.close)
+            link.subscribe(topic(config.link.station_id, Request.kind), self._sound_check.request)
+            disk = Worker("disk", MAX_DISK_TASKS)
+            stack.callback(disk.close)
+            if config.saved.per_night:
+                self._saved = saved = SavedAudio(config.state_dir / "audio", config.saved)
+                self._excerpts = ExcerptKeeper(saved, config.saved.per_night, config.site.zone, disk, link.send_excerpt)
+                self._listener.cutter = self._excerpts.cutter
+                self._every(TIDY_SECONDS, lambda: disk.submit(saved.free_space))
+            if config.home_assistant.discovery:
+                self._home_assistant = HomeAssistant(config.link.station_id, config.home_assistant.prefix, link)
         if not config.link.broker and not self._quiet:
             self._printer = Worker("printer", MAX_UNPRINTED_RECORDS)
             stack.callback(self._printer.close)
+        self._reporter = Reporter(self._health, self._describe, self._link, self._home_assistant, disk)
 
-    def _announce(self) -> None:
-        site, model = self._config.site, self._model
-        false_rates = getattr(model, "false_rates", None) or {}
-        self._send(self._clock.record())
-        self._send(
-            DeploymentRecord(
-                latitude=site.latitude,
-                longitude=site.longitude,
-                timezone=site.timezone,
-                labels=tuple(self._labels),
-                false_clip_rate=model.false_clip_rate,
-                false_rates={label: rate for label, rate in false_rates.items() if label in self._labels} or None,
-                thresholds={label: model.thresholds[label] for label in self._labels},
-                model=model.id,
-                **self._clock.stamp(monotonic()),
-            )
-        )
+    def _announce(self, moment: float) -> None:
+        self._send(self._deployment.record(**self._clock.stamp(moment)))
+        if self._home_assistant:
+            self._home_assistant.announce(self._config, self._deployment.labels)
 
     def _listen(self, stop: threading.Event, until: float) -> None:
-        source, next_tick = self._source, 0.0
+        source, check, next_tick = self._source, self._sound_check, 0.0
         while not stop.is_set() and (now := time.monotonic()) < until:
             if now >= next_tick:
-                next_tick = now + 1
+                next_tick = now + TICK_SECONDS
                 self._tick()
-                if self._printer and self._printer.error:
+                if self._fatal or (self._printer and self._printer.error):
                     return
-            if block := source.read(min(1.5, until - now)):
+            block = source.read(min(REPORT_SECONDS if check.running else 1.5, until - now))
+            if check.wanted:
+                self._listener.pause()
+                source.wanted = True
+                check.hear(block, self._deployment.model)
+            elif block:
                 self._hear(block)
-            elif source.ended:
-                return
             elif source.condition[0] != "listening":
                 self._listener.pause()
+            if not block and source.ended:
+                return
 
     def _hear(self, block: Block) -> None:
+        if not self._source.wanted:  # The microphone takes a moment to close.
+            return self._listener.pause()
         if self._link:
             self._link.give_way(True)
         self._listener.hear(block)
@@ -142,38 +223,30 @@ class Station:
 
     def _tick(self) -> None:
         self._follow_clock()
-        self._source.wanted = not self._clock.is_set or self._schedule.listens(self._clock.utc(monotonic()))
+        source, clock, checking, now = self._source, self._clock, self._sound_check.wanted, monotonic()
+        source.wanted = checking or self._schedule.listens(clock.utc(now), clock.is_set)
+        self._listener.switch_if_idle(now)
+        state = source.condition[0]
         # Restarting cannot mend an absent microphone, so only sound that goes unanalysed starves the watchdog.
-        if self._listener.frames > self._frames_at_tick or self._source.condition[0] != "listening":
-            notify("WATCHDOG=1")
+        if self._listener.frames > self._frames_at_tick or state != "listening" or checking:
+            self._watchdog.feed(now)
         self._frames_at_tick = self._listener.frames
+        self._reporter.tick(state, now)
 
     def _finish(self) -> None:
         notify("STOPPING=1")
         self._ending.set()
         self._source.close()
         while not self._source.arrivals.empty():
-            if block := self._source.read(0):
-                self._listener.hear(block)
+            if (block := self._source.read(0)) and not self._sound_check.wanted:
+                self._hear(block)
         self._listener.pause()
-        self._report(last=True)
+        self._reporter.close()
 
     def _follow_clock(self) -> None:
         before = self._clock.offset
         if self._clock.update():
             self._send(self._clock.record(step=self._clock.offset - before))
-
-    def _found(self, detection: Detection, moment: float) -> None:
-        self._follow_clock()
-        context = self._clock.stamp(moment)
-        if isinstance(detection, Clip):
-            self._health.noise_db = detection.noise_db
-            context["temperature_c"] = self._health.temperature.value
-        self._send(as_record(detection, model=self._model.id, **context))
-
-    def _keep(self, cut: Cut) -> None:
-        if self._saved:
-            self._saved.offer(cut, self._clock.utc(cut.moment), self._clock.is_set)
 
     def _send(self, record: Record) -> None:
         if self._link:
@@ -181,39 +254,27 @@ class Station:
         if self._printer:
             self._printer.submit(lambda: print_record(record))
 
-    def _every(self, seconds: float, task: Callable[[], None]) -> None:
+    def _publish_levels(self, levels: Levels) -> None:
+        if self._link:
+            self._link.publish(topic(self._config.link.station_id, levels.kind), levels.encode())
+
+    def _every(self, seconds: float, task: Callable[[], None], until: Callable[[], bool] = lambda: False) -> None:
         def repeat() -> None:
             task()
-            while not self._ending.wait(seconds):
+            while not until() and not self._ending.wait(seconds):
                 task()
 
         threading.Thread(target=repeat, name=task.__name__, daemon=True).start()
 
-    def _problems(self) -> list[str]:
+    def _describe(self) -> Fields:
+        """Health, less the link's part."""
         problems = self._health.problems()
-        if self._link and self._link.figures()["journal_error"]:
-            problems.append("The journal cannot be written, so records are waiting in memory.")
+        figures = self._link.figures() if self._link else {}
+        problems += [problem for field, problem in LINK_PROBLEMS.items() if figures.get(field)]
         if self._saved and self._saved.problem:
             problems.append(self._saved.problem)
         if self._printer and self._printer.dropped:
             problems.append("Standard output was not being read, so records were dropped from it.")
-        return problems
-
-    def _report(self, last: bool = False) -> None:
-        """Publish health each minute, and whenever the microphone's state or a problem changes."""
-        due = time.monotonic() >= self._minute_ends
-        if due:
-            self._minute_ends = time.monotonic() + HEALTH_SECONDS
-            self._health.end_minute()
-        state, problems = self._source.condition[0], self._problems()
-        (reported_state, reported_problems), self._reported = self._reported, (state, problems)
-        changed = (state, problems) != (reported_state, reported_problems)
-        if self._link and (due or changed or last):
-            self._link.publish_health(self._health.fields() | {"problems": problems})
-        if changed:
-            notify(f"STATUS={state}. {' '.join(problems)}".strip())
-            if state != reported_state and state in ("listening", "resting"):
-                log.info(f'Listening to "{self._source.device}".' if state == "listening" else "Outside the hours.")
-            for problem in problems:
-                if problem not in reported_problems:
-                    log.warning("%s", problem)
+        held_back = self._excerpts.held_back if self._excerpts else 0
+        own = {"model": self._deployment.model.id, "excerpts_held_back": held_back, "problems": problems}
+        return self._health.fields() | (self._updates.fields() if self._updates else {}) | own

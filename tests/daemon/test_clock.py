@@ -7,6 +7,8 @@ import pytest
 from station.daemon import clock
 from station.daemon.clock import Clock, clock_setter, kernel_is_synchronised
 
+NTPSEC_STARTING = [(16 + 500 * seconds, False) for seconds in (0, 1, 30_000)]
+
 
 @pytest.fixture
 def unsynchronised(monkeypatch, tmp_path):
@@ -19,7 +21,9 @@ def test_a_plausible_date_alone_is_not_a_set_clock(unsynchronised, tmp_path):
     assert Clock(tmp_path / "mark", trusted=True).is_set
 
 
-@pytest.mark.parametrize(("most_error_us", "expected"), [(16_000_000, False), (50_000, True)])
+@pytest.mark.parametrize(
+    ("most_error_us", "expected"), [(16_000_000, False), (50_000, True), (0, True), *NTPSEC_STARTING]
+)
 def test_chrony_ntpd_and_gps_count_through_the_kernels_error_bound(monkeypatch, most_error_us, expected):
     def adjtimex(timex):
         assert not any(timex), "this would set the clock"

@@ -45,6 +45,10 @@ def test_options_override_the_environment_which_overrides_the_file(load, monkeyp
         ('[site]\ntimezone = "CEST"', '[site] timezone: "CEST" is not the name of a time zone'),
         ('[site]\nhours = "sunset to sunrise"', "need latitude and longitude"),
         ('[site]\nhours = "21:00 to 03:00"', "need a timezone"),
+        ("[saved]\nper_night = true", "[saved] per_night: Input should be a valid integer"),
+        ('[link]\nstate_dir = "~frogs/x"', "[link] state_dir: "),
+        ('[detect]\nthresholds = {"Bufo bufo" = 90}', "[detect] thresholds: Input should be less than or equal to 1"),
+        ('[audio]\ndevice = "udp://127.0.0.1:5000"', "[audio] device: give a stream as rtsp://"),
         ('[link]\nstation_id = "a/b"', "[link] station_id: "),
     ],
 )
@@ -67,6 +71,29 @@ def test_a_password_is_not_repeated_in_an_error(load, text):
     with pytest.raises(StationError) as fault:
         load(f"[link]\n{text}")
     assert "hunter2" not in str(fault.value)
+
+
+@pytest.mark.parametrize("typed", ["1.10", "1e3", "7", "1_0", "0x1F", "2027-04-02"])
+def test_a_name_that_looks_like_a_number_stays_as_it_was_typed(load, typed):
+    config = load(f"[site]\nname = {typed}\n[link]\nstation_id={typed} # = 1\njournal_mb = 1_000\npassword = {typed}")
+    assert config.site.name == config.link.station_id == config.link.password.get_secret_value() == typed
+    assert config.link.journal_mb == 1000
+
+
+def test_thresholds_read_the_same_from_a_table_and_from_the_environment(load, monkeypatch):
+    expected = load('[detect.thresholds]\n"Bufo bufo" = 0.9\n"Hyla meridionalis" = 1').detect.thresholds
+    monkeypatch.setenv("ANURAN_DETECT_THRESHOLDS", "Bufo bufo=0.9, Hyla meridionalis = 1")
+    monkeypatch.setenv("ANURAN_HOME_ASSISTANT_DISCOVERY", "true")
+    assert load("").detect.thresholds == expected == {"Bufo bufo": 0.9, "Hyla meridionalis": 1}
+    assert load("").home_assistant.discovery
+
+
+def test_an_updated_copy_keeps_the_rest_and_is_checked_as_a_whole(load):
+    config = load('[site]\ntimezone = "UTC"\nhours = "21:00 to 03:00"\nduty_cycle = "1 in 5"\nspecies = "Bufo bufo"')
+    updated = config.updated({"site": {"species": None}, "link": {"send": "clips"}})
+    assert (updated.site.species, updated.link.send, updated.site.schedule) == ([], "clips", config.site.schedule)
+    with pytest.raises(StationError, match="need latitude and longitude"):
+        config.updated({"site": {"hours": ["sunset to sunrise"]}})
 
 
 def test_a_file_saved_by_notepad_reads_the_same(load):

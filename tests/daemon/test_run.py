@@ -39,7 +39,7 @@ def heard(broker):
 
 
 @pytest.fixture
-def toads(data, tmp_path):
+def toads_file(data, tmp_path):
     samples, rate = read_audio(data / "europe" / MIDWIFE / "XC949882.mp3")
     soundfile.write(tmp_path / "toads.wav", samples[: 3 * rate], rate)
     return tmp_path / "toads.wav"
@@ -69,11 +69,11 @@ def reaches(heard, *states, seconds=200):
     return until(lambda: [one for one in heard.json("health")[-1:] if one["microphone"] in states], seconds)[0]
 
 
-def test_a_real_recording_reaches_a_plain_subscriber_as_calls_and_a_clip_vote(microphone, start, heard, toads):
+def test_a_real_recording_reaches_a_plain_subscriber_as_calls_and_a_clip_vote(microphone, start, heard, toads_file):
     microphone.hiss()
     with start() as process:
         reaches(heard, "listening")
-        microphone.play(toads).wait()
+        microphone.play(toads_file).wait()
         until(lambda: len(heard.json("call")) >= 2)
         process.terminate()
         assert process.wait() == 0
@@ -124,19 +124,17 @@ def test_systemd_is_told_of_readiness_progress_and_a_stuck_portaudio(microphone,
 
 
 def test_no_frame_is_dropped_while_the_network_and_the_disk_are_stalled(
-    microphone, start, broker, heard, toads, tmp_path
+    microphone, start, broker, heard, toads_file, tmp_path
 ):
     state = tmp_path / "state"
-    (state / "audio").mkdir(parents=True)
-    for never_answers in (state / "audio" / ".partial", tmp_path / "temperature"):
-        os.mkfifo(never_answers)
+    os.mkfifo(tmp_path / "temperature")  # It never answers.
     microphone.hiss()
     with start(ANURAN_SENSORS_TEMPERATURE_FILE=str(tmp_path / "temperature")) as process:
         reaches(heard, "listening")
         broker.process.send_signal(signal.SIGSTOP)
         journal = sqlite3.connect(state / "journal-pond.sqlite", timeout=30)
         journal.execute("BEGIN EXCLUSIVE")
-        microphone.play(toads).wait()
+        microphone.play(toads_file).wait()
         journal.close()
         broker.process.send_signal(signal.SIGCONT)
         until(lambda: len(heard.json("call")) >= 2)

@@ -3,102 +3,17 @@
 import json
 import threading
 import time
-from datetime import datetime
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import soundfile
 
-from station.audio.files.reader import read_audio
 from station.audio.inputs.playback import Playback
-from station.audio.inputs.ring import AudioInput, Ring
-from station.audio.resample import resample
-from station.daemon import clock, service
+from station.daemon import notify, service
 from station.daemon.config import load_config
 from station.daemon.service import Station
 from station.link.clock import Corrections
 from station.link.journal.reader import read_journal
-
-RATE = 16000
-MIDWIFE = "Alytes obstetricans"
-BOOTED = datetime.fromisoformat("2027-04-02T21:00:00Z").timestamp()
-
-
-@pytest.fixture(scope="module")
-def toads(data):
-    """Ten seconds of a real midwife toad."""
-    samples, rate = read_audio(data / "europe" / MIDWIFE / "XC949882.mp3")
-    return resample(samples, rate, RATE)[: 10 * RATE]
-
-
-class World(AudioInput):
-    """Follows a script of samples to deliver, seconds to lose, and functions to call. It began 1000 s after boot."""
-
-    def __init__(self, monkeypatch, capfd):
-        super().__init__()
-        self.now, self.clock_error = 1000.0, 0.0
-        self._capfd = capfd
-        for module in (clock, service):
-            monkeypatch.setattr(module, "monotonic", lambda: self.now)
-        monkeypatch.setattr(clock, "time", SimpleNamespace(time=lambda: BOOTED + self.now + self.clock_error))
-        monkeypatch.setattr(service, "time", SimpleNamespace(monotonic=lambda: self.now))
-        monkeypatch.setattr(service, "CLOCK_SECONDS", 0.005)
-        monkeypatch.setattr(clock, "kernel_is_synchronised", lambda: False)
-        monkeypatch.setattr(clock, "CLOCK_CHIPS", SimpleNamespace(glob=lambda _: []))
-
-    def run(self, *script, block_ms=500, **tables):
-        """The records that the station prints. Its last health is left in `health`."""
-        self._steps, self._ended = self._follow(script, block_ms), False
-        self.health = Station(load_config(None, {"clock": {"trusted": True}} | tables), self).run()
-        return [json.loads(line) for line in self._capfd.readouterr().out.splitlines()]
-
-    def _follow(self, script, block_ms):
-        self.ring = Ring(self, RATE, 1, block_ms)
-        for step in script:
-            if callable(step):
-                step()
-            elif np.isscalar(step):
-                self.now += step
-            else:
-                for block in step.astype(np.float32).reshape(-1, self.ring.block_samples):
-                    self.now += block_ms / 1000
-                    if self.wanted:
-                        self.ring.put(block.tobytes(), self.now)
-                    yield
-        self._ended = True
-
-    def read(self, timeout):
-        next(self._steps, None)
-        return super().read(0)
-
-    def start(self):
-        pass
-
-    def close(self):
-        self._steps.close()
-
-    @property
-    def ended(self):
-        return self._ended
-
-
-@pytest.fixture
-def world(monkeypatch, capfd):
-    return World(monkeypatch, capfd)
-
-
-def of(kind, records):
-    return [record for record in records if record["type"] == kind]
-
-
-def elapsed(record):
-    """Seconds from the start of the world to the record's time."""
-    return round(datetime.fromisoformat(record["time"]).timestamp() - BOOTED - 1000, 2)
-
-
-def listened(records):
-    return [(elapsed(clip), round(clip["end"] - clip["start"], 1)) for clip in of("clip", records)]
+from tests.daemon.world import MIDWIFE, RATE, elapsed, listened, of
 
 
 def test_without_a_broker_records_are_printed_with_the_times_of_their_samples(world, toads):
@@ -205,22 +120,21 @@ def test_clips_carry_the_air_temperature_and_health_the_rest(world, toads, tmp_p
     assert min(health["cpu_percent"], health["memory_mb"], health["disk_free_mb"]) > 0
 
 
-def test_the_sound_of_a_best_call_is_saved_under_the_time_of_its_record(world, toads, tmp_path):
-    records = world.run(toads, link={"state_dir": tmp_path}, saved={"per_night": 1})
-    (path,) = tmp_path.glob(f"audio/2027-04-02/{MIDWIFE}/*.wav")
-    (call,) = [c for c in of("call", records) if c["time"].replace("-", "").replace(":", "") in path.name]
-    start = round(call["start"] * RATE)
-    assert np.allclose(soundfile.read(path)[0], toads[max(0, start - 2 * RATE) : start + 4 * RATE], atol=1e-4)
+def test_a_duty_cycle_listens_for_its_share_even_on_a_clock_that_is_not_set(world, toads, tmp_path):
+    site, clock = {"duty_cycle": "20 s in 50 s"}, {"mark_file": tmp_path / "mark"}
+    assert listened(world.run(np.tile(toads, 10), site=site, clock=clock)) == [(0, 10), (10, 10), (50, 10), (60, 10)]
 
 
-def test_no_sound_reaches_the_disk_when_none_is_to_be_saved(world, toads, tmp_path):
-    assert of("call", world.run(toads, link={"state_dir": tmp_path}, saved={"per_night": 0}))
-    assert not (tmp_path / "audio").exists()
+def test_the_deployment_gives_the_sites_name_and_the_thresholds_in_force(world, toads):
+    records = world.run(toads, site={"name": "Laguna Dulce"}, detect={"thresholds": {MIDWIFE.lower(): 1}})
+    assert records[1]["site"] == "Laguna Dulce" and records[1]["thresholds"][MIDWIFE] == 1
+    assert set(records[1]["thresholds"]) == set(records[1]["labels"])
+    assert MIDWIFE not in of("clip", records)[0]["labels"]
 
 
 def test_the_watchdog_starves_when_sound_goes_unanalysed_but_not_when_there_is_none(world, toads, monkeypatch):
     fed = []
-    monkeypatch.setattr(service, "notify", lambda message: message == "WATCHDOG=1" and fed.append(world.now - 1000))
+    monkeypatch.setattr(notify, "notify", lambda message: message == "WATCHDOG=1" and fed.append(world.now - 1000))
     world.run(toads, np.zeros(10 * RATE), lambda: monkeypatch.setattr(service.Listener, "hear", lambda *_: None), toads)
     assert np.diff(fed).max() <= 2 and 19 <= fed[-1] <= 21
 

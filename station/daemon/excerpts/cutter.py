@@ -8,44 +8,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from station.audio.inputs.ring import Block
-from station.protocol.records import Call
+from station.excerpts.choice import merit
+from station.excerpts.sound import AFTER_SECONDS, BEFORE_SECONDS
+from station.protocol.records import CallRecord
 
-BEFORE_SECONDS = 2
-AFTER_SECONDS = 4  # counted from the call's start
 HISTORY_SECONDS = 10  # A call is reported after its end, which in a chorus is seconds after its start.
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 15, 120
 
 
 class Cut(NamedTuple):
-    call: Call
-    moment: float  # monotonic time of the call's start
+    call: CallRecord
     rate: int
     blocks: list[NDArray[np.float32]]
     part: slice  # of the joined blocks
+    offset: float  # of the call within that part, in seconds
 
     def samples(self) -> NDArray[np.float32]:
         return np.concatenate(self.blocks)[self.part]
 
 
-def merit(call: Call) -> tuple[float, float]:
-    """Among calls that the model is about equally sure of, the clearest is best."""
-    return round(call.score, 2), round(call.snr_db or 0)
-
-
 class ExcerptCutter:
-    """Passes `keep` the best of each run of a species' calls. It copies no samples, so the detector's thread can."""
+    """Passes `keep` a label's first call at once, and then the best of ever longer stretches of calling.
+
+    An excerpt costs as much as 20 s of listening. This copies no samples, so the detector's thread can run it.
+    """
 
     def __init__(self, keep: Callable[[Cut], None]) -> None:
         self._keep = keep
         self._history: deque[NDArray[np.float32]] = deque()
         self._rate = self._samples = 0
-        self._waiting: dict[str, tuple[Call, float, float]] = {}
+        self._waiting: dict[str, tuple[CallRecord, float]] = {}
         self._covered: dict[str, float] = {}
+        self._held: dict[str, Cut] = {}
+        self._pauses: dict[str, tuple[float, float]] = {}  # when each label's pause ends, and how long it is
 
-    def offer(self, call: Call, position: float, moment: float) -> None:
+    def offer(self, call: CallRecord, position: float) -> None:
         """Consider a call that starts `position` seconds into the stretch."""
-        rival = self._waiting.get(call.label)
+        rival = self._waiting.get(call.label) or self._held.get(call.label)
         if position >= self._covered.get(call.label, 0) and (not rival or merit(call) > merit(rival[0])):
-            self._waiting[call.label] = call, position, moment
+            self._waiting[call.label] = call, position
 
     def hear(self, block: Block) -> None:
         if not self._samples:
@@ -54,18 +55,30 @@ class ExcerptCutter:
         self._samples += len(block.samples)
         if self._waiting:
             self._cut(self._samples / self._rate - AFTER_SECONDS)
+        if self._held:
+            self._release(self._samples / self._rate)
 
     def finish(self) -> None:
         """End the stretch."""
         self._cut(float("inf"))
+        self._release(float("inf"))
         self._samples = 0
         self._covered.clear()
+        self._pauses.clear()
 
     def _cut(self, started_by: float) -> None:
-        for call, position, moment in [waiting for waiting in self._waiting.values() if waiting[1] <= started_by]:
+        for call, position in [waiting for waiting in self._waiting.values() if waiting[1] <= started_by]:
             del self._waiting[call.label]
             self._covered[call.label] = position + AFTER_SECONDS
             oldest = self._samples - len(self._history) * len(self._history[0])
             start = round(position * self._rate) - oldest
             part = slice(max(0, start - BEFORE_SECONDS * self._rate), max(0, start + AFTER_SECONDS * self._rate))
-            self._keep(Cut(call, moment, self._rate, list(self._history), part))
+            self._held[call.label] = Cut(call, self._rate, list(self._history), part, (start - part.start) / self._rate)
+
+    def _release(self, now: float) -> None:
+        for label in list(self._held):
+            ends, length = self._pauses.get(label, (0, 0))
+            if now >= ends:
+                length = min(2 * length, LONGEST_PAUSE_SECONDS) if now < ends + length else FIRST_PAUSE_SECONDS
+                self._pauses[label] = now + length, length
+                self._keep(self._held.pop(label))

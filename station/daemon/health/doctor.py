@@ -8,18 +8,18 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from station.audio.inputs.microphone import Microphone, stable_name
-from station.audio.inputs.ring import Block
+from station.audio.inputs.ring import AudioInput, Block
 from station.daemon.clock import clock_setter
 from station.daemon.config import Config
+from station.daemon.deployment import Deployment
 from station.daemon.health.monitor import free_mb
 from station.daemon.health.sensors import read_temperature, read_voltage
-from station.detect.detector import choose_labels, warm_up
-from station.detect.model import Model
 from station.errors import StationError
 from station.link.check import check_broker
 from station.protocol.health import MAX_CLIPPED_PERCENT
 
 LISTEN_SECONDS = 2
+STEP_SECONDS = 2
 FAINTEST_DB = -85  # The last bit or two of a 16-bit converter.
 
 
@@ -27,10 +27,9 @@ class Caution(StationError):
     """The station can run like this, but perhaps should not."""
 
 
-def listen(config: Config) -> tuple[Microphone, list[Block]]:
+def listen(config: Config) -> tuple[AudioInput, list[Block]]:
     """A closed microphone, and a few seconds of what it heard."""
-    audio = config.audio
-    microphone = Microphone(audio.device, 100, audio.rate, audio.channel)
+    microphone = config.audio.open(block_ms=100)
     blocks: list[Block] = []
     microphone.start()
     while len(blocks) <= 10 * LISTEN_SECONDS and not microphone.fault and not microphone.ended:
@@ -40,17 +39,20 @@ def listen(config: Config) -> tuple[Microphone, list[Block]]:
     return microphone, blocks
 
 
-def list_inputs(microphone: Microphone) -> str:
+def list_inputs(microphone: AudioInput) -> str:
+    if not isinstance(microphone, Microphone):
+        return f'the stream "{microphone.device}"'
     if not microphone.inputs:
         raise StationError("None. Plug in a microphone, and check that this user is in the group audio.")
     return ", ".join(f'"{stable_name(device["name"])}"' for device in microphone.inputs)
 
 
-def check_level(microphone: Microphone, blocks: list[Block]) -> str:
+def check_level(microphone: AudioInput, blocks: list[Block]) -> str:
     if microphone.needs_restart:
         raise StationError(microphone.condition[1] or "PortAudio does not answer.")
     if microphone.fault:
-        raise StationError(f"{microphone.fault[1]} If the station is running: sudo systemctl stop anuran-station")
+        held = " If the station is running: sudo systemctl stop anuran-station" * isinstance(microphone, Microphone)
+        raise StationError(microphone.fault[1] + held)
     if all(block.silent for block in blocks):
         raise StationError(microphone.condition[1])
     level = 20 * math.log10(max(1e-9, np.concatenate([block.samples for block in blocks]).std()))
@@ -63,10 +65,8 @@ def check_level(microphone: Microphone, blocks: list[Block]) -> str:
 
 
 def check_model(config: Config) -> str:
-    model = Model.load(config.detect.model_dir)
-    labels = [model.labels[i] for i in choose_labels(model, config.site.species)]
-    warm_up(model)
-    return f"{model.id}, reporting {', '.join(labels)}"
+    deployment = Deployment.load(config)
+    return f"{deployment.model.id}, reporting {', '.join(deployment.labels)}"
 
 
 def check_clock(config: Config) -> str:
@@ -80,14 +80,14 @@ def check_clock(config: Config) -> str:
 
 
 def check_hours(config: Config) -> str:
-    schedule, now = config.site.schedule, datetime.now(UTC).replace(second=0, microsecond=0)
-    if not schedule.hours:
-        return "always listening"
-    minutes = [now + timedelta(minutes=minute) for minute in range(24 * 60)]
-    if not (listening := [minute for minute in minutes if schedule.listens(minute)]):
-        raise Caution("The station will not listen in the next 24 hours. Check [site] hours and the position.")
+    schedule, now = config.site.schedule, datetime.now(UTC).replace(microsecond=0)
+    if not schedule.hours and not schedule.duty_cycle:
+        return "always listening: 1440 minutes a day"
+    moments = (now + timedelta(seconds=second) for second in range(0, 86_400, STEP_SECONDS))
+    if not (listening := list(filter(schedule.listens, moments))):
+        raise StationError("The station will not listen in the next 24 hours. Check [site] hours and the position.")
     start = "now" if listening[0] == now else f"{listening[0].astimezone(schedule.zone):%H:%M %Z}"
-    return f"{len(listening) / 60:.1f} of the next 24 hours, from {start}"
+    return f"{round(len(listening) * STEP_SECONDS / 60, 1):g} minutes of the next 24 hours, from {start}"
 
 
 def check_site(config: Config) -> str:
@@ -126,7 +126,7 @@ def check_link(config: Config) -> str:
     return check_broker(config.link)
 
 
-def examine(config: Config, microphone: Microphone, blocks: list[Block]) -> Iterator[tuple[str, str, str]]:
+def examine(config: Config, microphone: AudioInput, blocks: list[Block]) -> Iterator[tuple[str, str, str]]:
     """Each check's verdict ("ok", "note" or "FAIL"), name and finding."""
     checks = {
         "inputs": lambda _: list_inputs(microphone),

@@ -9,10 +9,14 @@ from typing import NamedTuple
 from station.audio.inputs.ring import AudioInput, monotonic
 from station.daemon.clock import Clock
 from station.daemon.config import Config
+from station.daemon.health.needs import Needs, band_levels
 from station.daemon.health.sensors import Sensor, read_temperature, read_voltage
 from station.daemon.listening.listener import Listener
+from station.features.columns import FRAMES_PER_SECOND
 from station.protocol.fields import Fields, format_time
 from station.protocol.health import MAX_CLIPPED_PERCENT
+from station.protocol.nights import night_of
+from station.protocol.records import Clip
 
 
 def memory_mb(field: str = "VmRSS") -> float:
@@ -34,6 +38,7 @@ class _Counts(NamedTuple):
     samples: int
     clipped: int
     dropped: int
+    frames: int
 
 
 class HealthMonitor:
@@ -42,10 +47,11 @@ class HealthMonitor:
     def __init__(self, config: Config, source: AudioInput, listener: Listener, clock: Clock) -> None:
         self.temperature = Sensor(read_temperature, config.sensors.temperature_file)
         self.battery = Sensor(read_voltage, config.sensors.battery_file)
-        self.noise_db: float | None = None
+        self.needs = Needs(config.state_dir / "needs.json" if config.state_dir else None)
+        self.clip: Clip | None = None  # the latest
         self._config, self._source, self._listener, self._clock = config, source, listener, clock
         self._began = self._since = self._minute = self._counts()
-        self._troubles: list[str] = []
+        self._clip_seen: Clip | None = None
         self._free_mb: int | None = None
 
     def poll(self) -> None:
@@ -56,7 +62,7 @@ class HealthMonitor:
 
     def problems(self) -> list[str]:
         """Sentences without changing figures, so that the list changes only when something new is wrong."""
-        problems = [self._source.condition[1], self.temperature.problem, self.battery.problem, *self._troubles]
+        problems = [*self._needs().values(), self.temperature.problem, self.battery.problem]
         if not self._clock.is_set:
             problems.append("The clock is not set, so times are flagged and the listening hours are ignored.")
         if self._free_mb is not None and self._free_mb < self._config.saved.keep_free_mb:
@@ -66,15 +72,27 @@ class HealthMonitor:
             problems.append("The battery is low.")
         return list(filter(None, problems))
 
-    def end_minute(self) -> None:
-        """Judge the minute that has passed. Until the next one ends, shares are counted from its start."""
-        now, troubles = self._counts(), []
-        self._since, self._minute = self._minute, now
-        if self._clipped_percent(now) > MAX_CLIPPED_PERCENT:
-            troubles.append("The sound is clipping. Lower the gain in alsamixer.")
-        if now.dropped > self._since.dropped:
-            troubles.append("Sound is being dropped. Raise block_ms, and check the microphone's cable and power.")
-        self._troubles = troubles
+    def look(self, minute_ended: bool) -> None:
+        """Bring the needs up to date. Until the next minute ends, shares are counted from this one's start."""
+        needs, now, (state, fault) = self.needs, self._counts(), self._source.condition
+        if fault:
+            needs.deaf = fault
+        elif state == "listening":
+            needs.deaf = None
+
+        utc, clip, block = self._clock.utc(now.moment), self.clip, self._listener.latest
+        if self._clock.is_set:
+            needs.follow_night(night_of(utc.astimezone(self._config.site.zone)))
+            if clip and block and clip is not self._clip_seen and state == "listening" and not clip.labels:
+                needs.add_background(self._source.device, band_levels(block))
+        self._clip_seen = clip
+
+        if minute_ended:
+            self._since, self._minute = self._minute, now
+            listened = (now.frames - self._since.frames) / (60 * FRAMES_PER_SECOND)
+            clipping = bool(listened) and self._clipped_percent(now) > MAX_CLIPPED_PERCENT
+            needs.count_minute("clipping", clipping, listened, utc.timestamp())
+            needs.count_minute("dropping sound", now.dropped > self._since.dropped, listened, utc.timestamp())
 
     def fields(self) -> Fields:
         now, state = self._counts(), self._source.condition[0]
@@ -83,13 +101,14 @@ class HealthMonitor:
             "clock_set": self._clock.is_set,
             "uptime_s": round(now.moment - self._began.moment, 1),
             "microphone": state,
+            "needs": list(self._needs()),
             "device": self._source.device,
             "rate": self._listener.rate or None,
             "frames": self._listener.frames,
             "dropped_frames": now.dropped,
             "overruns": self._listener.timeline.overruns,
             "latency_ms": self._listener.latencies.summary(),
-            "noise_db": self.noise_db if state == "listening" else None,
+            "noise_db": self.clip.noise_db if self.clip and state == "listening" else None,
             "clipped_percent": round(self._clipped_percent(now), 3),
             "cpu_percent": round(100 * (now.cpu - self._since.cpu) / max(now.moment - self._since.moment, 1), 2),
             "memory_mb": memory_mb(),
@@ -98,9 +117,13 @@ class HealthMonitor:
             "battery_v": self.battery.value,
         }
 
+    def _needs(self) -> dict[str, str]:
+        fault = self._source.condition[1]
+        return self.needs.current | ({"deaf": fault} if fault else {})
+
     def _clipped_percent(self, now: _Counts) -> float:
         return 100 * (now.clipped - self._since.clipped) / max(1, now.samples - self._since.samples)
 
     def _counts(self) -> _Counts:
-        source, dropped = self._source, self._listener.dropped_frames
-        return _Counts(monotonic(), time.process_time(), source.samples, source.clipped_samples, dropped)
+        source, dropped, frames = self._source, self._listener.dropped_frames, self._listener.frames
+        return _Counts(monotonic(), time.process_time(), source.samples, source.clipped_samples, dropped, frames)

@@ -3,17 +3,19 @@
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from station.audio.inputs.ring import SILENT_SECONDS, Block
+from station.daemon.deployment import Deployment
 from station.daemon.excerpts.cutter import ExcerptCutter
 from station.daemon.listening.timeline import Timeline
 from station.detect.detector import Detector
-from station.detect.model import Model
 from station.features.columns import FRAMES_PER_SECOND
-from station.protocol.records import Call, Detection
+from station.protocol.records import CLIP_SECONDS, Clip, Detection
 
 MAX_DEFERRED_BLOCKS = 2
 
@@ -39,33 +41,46 @@ class Latencies:
         return {"p50": round(1e3 * p50, 3), "p99": round(1e3 * p99, 3), "max": round(1e3 * self._longest, 3)}
 
 
+class Audience(Protocol):
+    """What a listener tells, on the detector's thread. Moments are monotonic times."""
+
+    def found(self, detection: Detection, moment: float, position: float) -> None:
+        """`position` is its start in seconds into the stretch."""
+
+    def deployed(self, deployment: Deployment, moment: float) -> None: ...
+
+    def failed(self, error: Exception) -> None:
+        """The model has raised. Unless this raises too, sound is dropped until the next deployment."""
+
+
 class Listener:
     """Gives each stretch of unbroken sound a Detector of its own, so that no call or clip spans a gap.
 
-    `found` receives each detection with the monotonic time of its start. `is_waiting` says whether another block is.
+    Any thread may set `next_deployment`, which takes over at the end of the open clip.
+    `is_waiting` says whether another block is.
     """
 
     def __init__(
-        self,
-        model: Model,
-        found: Callable[[Detection, float], None],
-        species: Sequence[str] | None = None,
-        excerpts: ExcerptCutter | None = None,
-        is_waiting: Callable[[], bool] = lambda: False,
+        self, deployment: Deployment, audience: Audience, is_waiting: Callable[[], bool] = lambda: False
     ) -> None:
         self.frames = 0
         self.rate = 0  # of the latest sound
+        self.latest: Block | None = None
         self.latencies = Latencies()
         self.timeline = Timeline()
-        self._model, self._found, self._species, self._excerpts = model, found, species, excerpts
-        self._detector: Detector | None = None
+        self.cutter: ExcerptCutter | None = None
+        self.next_deployment: Deployment | None = None
+        self._deployment, self._audience = deployment, audience
+        self._detector: Detector | None = None  # None within a stretch, once its model has failed
         self._is_waiting, self._deferred = is_waiting, 0
         self._burst: list[Block] = []
         self._silence: list[Block] = []
-        self._samples = 0
-        self._start = 0.0  # of the stretch, in seconds into the run
+        self._samples = 0  # of the stretch, apart from the burst
+        self._start: float | None = None  # of the stretch, in seconds into the run
+        self._opened_at = 0.0  # seconds into the stretch at which the detector began
+        self._voted = 0.0  # seconds into the stretch that are in a clip, or counted as lost
         self._last_end: tuple[float, float] | None = None  # of the stretch before: into the run, and monotonic
-        self._paused = True
+        self._paused, self._broken = True, False
 
     @property
     def dropped_frames(self) -> int:
@@ -73,7 +88,7 @@ class Listener:
 
     def hear(self, block: Block) -> None:
         if not block.silent:
-            self._paused = False
+            self._paused, self.latest = False, block
             for sound in (*self._silence, block):
                 self._follow(self.timeline.add(sound))
             self._silence.clear()
@@ -89,59 +104,103 @@ class Listener:
         self._silence.clear()
         self._follow(self.timeline.close())
 
+    def switch_if_idle(self, now: float) -> None:
+        if self.next_deployment and self._start is None:
+            self._switch(now)
+
+    def _switch(self, moment: float) -> None:
+        if deployment := self.next_deployment:
+            self._deployment, self.next_deployment, self._broken = deployment, None, False
+            self._audience.deployed(deployment, moment)
+
     def _follow(self, blocks: Iterable[Block | None]) -> None:
         for block in blocks:
-            if block:
-                self._feed(self._detector or self._begin(block.rate), block)
-            elif self._detector:
-                self._finish(self._detector)
+            if block and self._start is None:
+                self._begin(block.rate)
+            try:
+                self._feed(block) if block else self._close_clip()
+            except Exception as error:  # onnxruntime's errors have no common base of their own.
+                self._detector, self._broken = None, True
+                self._audience.failed(error)
+            if not self._detector and self._start is not None:
+                self.timeline.lost_seconds += max(self._seconds - self._voted, 0) * self._broken
+                self._voted = self._seconds
+            if not block and self._start is not None:
+                self._last_end = self._start + self._seconds, self.timeline.origin + self._seconds
+                self._start = None
+                if self.cutter:
+                    self.cutter.finish()
 
-    def _begin(self, rate: int) -> Detector:
-        if self._last_end:
-            into_run, moment = self._last_end
-            self._start = math.ceil(100 * (into_run + max(0, self.timeline.origin - moment))) / 100
-        self.rate, self._samples = rate, 0
-        self._detector = Detector(
-            self._model, rate=rate, start=self._start, species=self._species, stream=secrets.token_hex(8)
-        )
-        return self._detector
+    @property
+    def _seconds(self) -> float:
+        return self._samples / self.rate
 
-    def _feed(self, detector: Detector, block: Block) -> None:
+    def _begin(self, rate: int) -> None:
+        into_run, moment = self._last_end or (0, math.inf)
+        self._start = math.ceil(100 * (into_run + max(0, self.timeline.origin - moment))) / 100
+        self.rate, self._samples, self._voted = rate, 0, 0.0
+        self._open_detector(0)
+
+    def _open_detector(self, position: float) -> None:
+        """Start one at `position` seconds into the stretch, of the next deployment if there is one."""
+        self._switch(self.timeline.origin + position)
+        if not self._broken:
+            start = round((self._start or 0) + position, 2)
+            self._detector, self._opened_at = (
+                self._deployment.detector(self.rate, start, secrets.token_hex(8)),
+                position,
+            )
+
+    def _feed(self, block: Block) -> None:
         # Drivers hand over small blocks in bursts. Those are labelled together, and before the slower context model.
         self._burst.append(block)
         if len(self._burst) <= MAX_DEFERRED_BLOCKS and self._is_waiting():
             return
-        self._label(detector)
+        self._label_burst()
         self._deferred = self._deferred + 1 if self._deferred < MAX_DEFERRED_BLOCKS and self._is_waiting() else 0
-        if not self._deferred:
-            self._report(detector.settle())
+        if not self._deferred and self._detector:
+            self._report(self._detector.settle())
 
-    def _label(self, detector: Detector) -> None:
+    def _label_burst(self) -> None:
         burst, self._burst = self._burst, []
         samples = burst[0].samples if len(burst) == 1 else np.concatenate([block.samples for block in burst])
-        frames, now = len(detector.label(samples)), time.perf_counter()
-        self.frames += frames
-        self._samples += len(samples)
-        for index, block in enumerate(burst):
-            if (share := (frames + index) // len(burst)) and not block.silent:
-                self.latencies.add(now - block.handed, share)
-            if self._excerpts:
-                self._excerpts.hear(block)
+        first, self._samples = self._samples, self._samples + len(samples)
+        frames = self.frames
+        try:
+            if self.next_deployment:
+                in_clip = (first - round(self._opened_at * self.rate)) if self._detector else 0
+                if (rest := -in_clip % (CLIP_SECONDS * self.rate)) < len(samples):
+                    self._label(samples[:rest])
+                    self._flush()
+                    self._open_detector((first + rest) / self.rate)
+                    samples = samples[rest:]
+            self._label(samples)
+        finally:
+            frames, now = self.frames - frames, time.perf_counter()
+            for index, block in enumerate(burst):
+                if (share := (frames + index) // len(burst)) and not block.silent:
+                    self.latencies.add(now - block.handed, share)
+                if self.cutter:
+                    self.cutter.hear(block)
 
-    def _finish(self, detector: Detector) -> None:
+    def _label(self, samples: NDArray[np.float32]) -> None:
+        if self._detector:
+            self.frames += len(self._detector.label(samples))
+
+    def _close_clip(self) -> None:
         if self._burst:
-            self._label(detector)
-        before = detector.frames
-        self._report(detector.flush())
-        self.frames += detector.frames - before
-        seconds = self._samples / self.rate
-        self._detector, self._last_end = None, (self._start + seconds, self.timeline.origin + seconds)
-        if self._excerpts:
-            self._excerpts.finish()
+            self._label_burst()
+        self._flush()
+
+    def _flush(self) -> None:
+        if detector := self._detector:
+            self._detector, before = None, detector.frames
+            self._report(detector.flush())
+            self.frames += detector.frames - before
 
     def _report(self, detections: list[Detection]) -> None:
         for detection in detections:
-            position = detection.start - self._start
-            self._found(detection, self.timeline.origin + position)
-            if self._excerpts and isinstance(detection, Call):
-                self._excerpts.offer(detection, position, self.timeline.origin + position)
+            position = detection.start - (self._start or 0)
+            if isinstance(detection, Clip):
+                self._voted = position + detection.seconds
+            self._audience.found(detection, self.timeline.origin + position, position)

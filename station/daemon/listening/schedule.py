@@ -8,9 +8,19 @@ from typing import NamedTuple
 
 # "sunset to 23:00" is empty on an evening when the sun sets later. It must not run on to the next day's 23:00.
 MAX_OVERTAKEN = timedelta(hours=4)
+MIN_DUTY_SECONDS = 10
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _CLOCK = re.compile(r"(\d{1,2})[:.h](\d\d)(?::00)?")
 _SUN = re.compile(r"(sunset|sunrise)(?:([+-])(?:(\d{1,2}):([0-5]\d)|(?=\d)(?:(\d{1,2})h)?(?:(\d{1,3})m(?:in)?)?))?")
+_LENGTH = r"(\d{1,5}(?:\.\d+)?)(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?)?"
+_DUTY = re.compile(rf"{_LENGTH}(?:inevery|in|/|every){_LENGTH}")
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+class DutyCycle(NamedTuple):
+    listening: timedelta
+    period: timedelta
 
 
 class Edge(NamedTuple):
@@ -43,6 +53,19 @@ def _parse_edge(text: str) -> Edge | None:
     return None
 
 
+def parse_duty_cycle(text: str) -> DutyCycle:
+    """Read "1 in 10", which is in minutes, "30 s in 5 min" and the like."""
+    if not (match := _DUTY.fullmatch(re.sub(r"\s", "", text.lower()))):
+        raise ValueError(f'"{text}" is not like "1 in 10", for one minute in ten, or "30 s in 5 min"')
+    units = ["".join(match.groups("")[first : first + 3]) for first in (1, 5)]
+    if any(units) and not all(units) and "".join(units) != "m":
+        raise ValueError(f'"{text}" needs a unit on both numbers, as in "30 s in 5 min"')
+    listening, period = (float(match[n]) * _UNIT_SECONDS[unit or "m"] for n, unit in zip((1, 5), units, strict=True))
+    if not MIN_DUTY_SECONDS <= listening <= period <= 86_400:
+        raise ValueError(f'"{text}" must listen for at least {MIN_DUTY_SECONDS} s, within a period of at most a day')
+    return DutyCycle(timedelta(seconds=listening), timedelta(seconds=period))
+
+
 def solar_zone(longitude: float) -> tzinfo:
     """Mean solar time, in which a day's sunrise and sunset fall on one date."""
     return timezone(timedelta(minutes=round(4 * longitude)))
@@ -50,15 +73,22 @@ def solar_zone(longitude: float) -> tzinfo:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Without hours, the station always listens."""
+    """Without hours, the station always listens. A duty cycle starts with each span of hours."""
 
     hours: tuple[Hours, ...] = ()
     latitude: float = 0.0
     longitude: float = 0.0
     zone: tzinfo = UTC
+    duty_cycle: DutyCycle | None = None
 
-    def listens(self, now: datetime) -> bool:
-        return not self.hours or any(start <= now < end for start, end in _spans(self, now.astimezone(UTC).date()))
+    def listens(self, now: datetime, clock_set: bool = True) -> bool:
+        """A clock that is not set cannot tell the hours, but it can count out a duty cycle."""
+        starts = [_EPOCH]
+        if self.hours and clock_set:
+            starts = [start for start, end in _spans(self, now.astimezone(UTC).date()) if start <= now < end]
+        if starts and (duty := self.duty_cycle):
+            return (now - min(starts)) % duty.period < duty.listening
+        return bool(starts)
 
     def moment(self, edge: Edge, day: date) -> datetime | None:
         """In UTC, or None if the sun does not cross the horizon that day."""

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from station.daemon.config import Site
-from station.daemon.listening.schedule import parse_hours
+from station.daemon.listening.schedule import parse_duty_cycle, parse_hours
 
 MADRID = {"latitude": 40.4168, "longitude": -3.7038, "timezone": "Europe/Madrid"}
 TROMSO = {"latitude": 69.65, "longitude": 18.96, "timezone": "Europe/Oslo"}
@@ -72,3 +72,27 @@ def test_hours_can_be_typed_in_the_usual_ways(typed):
 def test_unclear_hours_are_refused(typed):
     with pytest.raises(ValueError, match="is not like"):
         parse_hours(typed)
+
+
+def test_a_duty_cycle_starts_with_the_hours():
+    site = MADRID | {"duty_cycle": "2 in 25"}
+    times = switches(["22:07 to 23:00"], "2027-01-10T00:00", site)
+    assert times == [
+        "21:07",
+        "21:09",
+        "21:32",
+        "21:34",
+        "21:57",
+        "21:59",
+    ]
+
+
+@pytest.mark.parametrize("typed", ["1/10", "1 minute in 10", "60 s every 10 min", "1 Minute in every 10 minutes"])
+def test_a_duty_cycle_can_be_typed_in_the_usual_ways(typed):
+    assert parse_duty_cycle(typed) == (timedelta(minutes=1), timedelta(minutes=10))
+
+
+@pytest.mark.parametrize("typed", ["0.1", "10%", "10 in 1", "0 in 10", "1 s in 10 s", "30 s in 60", "1 h in 6"])
+def test_an_unclear_or_impossible_duty_cycle_is_refused(typed):
+    with pytest.raises(ValueError, match=typed):
+        parse_duty_cycle(typed)

@@ -1,0 +1,77 @@
+"""Settings together with their model, tried out and ready to listen."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from station.daemon.config import Config
+from station.detect.detector import Detector, choose_labels, warm_up
+from station.detect.model import Model
+from station.errors import StationError
+from station.protocol.records import Clip, DeploymentRecord, as_fields, from_fields
+
+REHEARSAL_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Deployment:
+    config: Config
+    model: Model
+    labels: tuple[str, ...]
+
+    @classmethod
+    def load(cls, config: Config, max_load: float = math.inf) -> Self:
+        """Slow, and on the first start very slow. Raises StationError unless the model works with these settings.
+
+        `max_load` is the share of a core that it may take.
+        """
+        model = Model.load(config.detect.model_dir)
+        if config.detect.thresholds:
+            model = model.with_thresholds(config.detect.thresholds)
+        deployment = cls(config, model, tuple(model.labels[i] for i in choose_labels(model, config.site.species)))
+        try:
+            from_fields(as_fields(deployment.record()))
+        except ValueError as error:
+            fault = error.errors(include_input=False)[0]  # type: ignore[attr-defined]
+            raise StationError(f"A centre would refuse this model's {fault['loc'][0]}: {fault['msg']}.") from None
+        try:
+            warm_up(model)
+            began = time.thread_time()
+            deployment._rehearse()
+            load = (time.thread_time() - began) / REHEARSAL_SECONDS
+        except Exception as error:  # onnxruntime's errors have no common base of their own.
+            raise StationError(f"The model {model.id} does not run: {' '.join(str(error).split())}") from error
+        if load > max_load:
+            raise StationError(f"The model {model.id} is too slow for this machine: it takes {load:.0%} of a core.")
+        return deployment
+
+    def detector(self, rate: int, start: float = 0.0, stream: str = "") -> Detector:
+        return Detector(self.model, rate=rate, start=start, species=self.config.site.species, stream=stream)
+
+    def record(self, **stamp: Any) -> DeploymentRecord:
+        site, model = self.config.site, self.model
+        return DeploymentRecord(
+            site=site.name,
+            latitude=site.latitude,
+            longitude=site.longitude,
+            timezone=site.timezone,
+            labels=self.labels,
+            false_clip_rate=model.false_clip_rate,
+            false_rates={label: rate for label, rate in (model.false_rates or {}).items() if label in self.labels}
+            or None,
+            thresholds={label: model.thresholds[label] for label in self.labels},
+            model=model.id,
+            **stamp,
+        )
+
+    def _rehearse(self) -> None:
+        detector = self.detector(self.model.rate)
+        noise = 0.01 * np.sin(
+            np.arange(REHEARSAL_SECONDS * self.model.rate) ** 2.0
+        )  # Importing numpy.random would cost 3 MB.
+        for found in detector.feed(noise.astype(np.float32)) + detector.flush():
+            if isinstance(found, Clip) and not all(0 <= score <= 1 for score in found.scores.values()):
+                raise ValueError("its scores are not between 0 and 1")
