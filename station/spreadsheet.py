@@ -1,5 +1,6 @@
 """Keeps users' text as text in files that a spreadsheet will open."""
 
+BYTE_ORDER_MARK = "\ufeff"  # by which a spreadsheet knows UTF-8
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 

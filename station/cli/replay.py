@@ -1,22 +1,22 @@
 """`station replay`"""
 
-import gc
-import math
 import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
-from station.cli.data_options import channel_option
 from station.cli.link_options import link_options
+from station.cli.replay_options import ReplayOptions, replay_options
 
 FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv"}
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, path_type=Path))
-@click.option("--model", type=click.Path(path_type=Path), metavar="DIR", help="Model bundle.  [default: the station's]")
 @click.option(
     "--format",
     "form",
@@ -28,6 +28,8 @@ FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".c
     metavar="PATH",
     help="A file, or a folder for one result a recording, in which a stopped replay resumes.  [default: the screen]",
 )
+@click.option("--calls-only", is_flag=True, help="Leave out the 10 s clips, and the columns that only they fill.")
+@click.option("--min-score", type=click.FloatRange(0, 1), default=0, metavar="SCORE", help="Show nothing under this.")
 @click.option(
     "--plot",
     is_flag=False,
@@ -35,30 +37,16 @@ FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".c
     metavar="[PATH]",
     help="Draw the calls over spectrograms, in a folder or one .png.  [default: the output folder, or plots]",
 )
-@click.option("--species", multiple=True, metavar="NAME", help="Report only this species; may be repeated.")
-@channel_option
-@click.option("--timezone", metavar="ZONE", help="Of start times that give none: Europe/Madrid, +02:00 or UTC.")
-@click.option("--latitude", type=click.FloatRange(-90, 90), metavar="DEGREES", help="In place of the files' own.")
-@click.option("--longitude", type=click.FloatRange(-180, 180), metavar="DEGREES", help="In place of the files' own.")
-@click.option("--serial", metavar="TEXT", help="The recorder's serial number, in place of the files' own.")
-@click.option("--jobs", type=click.IntRange(1, 1024), default=1, metavar="N", help="Files at a time.  [default: 1]")
-@click.option("--cluster", metavar="ADDRESS", help="Dask scheduler whose workers do the work: tcp://HOST:PORT.")
+@replay_options
 @click.option("--realtime", is_flag=True, help="Take as long as the sound lasts, as a live station would.")
 @link_options
 def command(
-    paths: tuple[Path, ...],
-    model: Path | None,
+    options: ReplayOptions,
     form: str | None,
     output: str | None,
+    calls_only: bool,
+    min_score: float,
     plot: str | None,
-    species: tuple[str, ...],
-    channel: int | None,
-    timezone: str | None,
-    latitude: float | None,
-    longitude: float | None,
-    serial: str | None,
-    jobs: int,
-    cluster: str | None,
     realtime: bool,
     link: dict[str, Any],
 ) -> None:
@@ -66,43 +54,44 @@ def command(
 
     A file that cannot be read is named, the rest are replayed, and the exit status is 1.
     """
-    position = None if latitude is None or longitude is None else (latitude, longitude)
-    if (latitude, longitude) != (None, None) and (position is None or math.isnan(sum(position))):
-        raise click.UsageError("--latitude and --longitude go together, in degrees.")
-    if (jobs > 1) + bool(cluster) + realtime > 1:
-        raise click.UsageError("Give only one of --jobs, --cluster and --realtime.")
     if link and not link.keys() & {"broker", "state_dir"}:
         raise click.UsageError(f"--{next(iter(link)).replace('_', '-')} needs --broker.")
-
+    if not min_score >= 0:
+        raise click.UsageError("--min-score needs a number from 0 to 1.")
     path = Path(output) if output and output != "-" else None
     is_folder = False
     if output and path:
         is_folder = path.is_dir() if path.exists() else output.endswith(("/", os.sep)) or not path.suffix
         form = form or ("csv" if is_folder else FORMAT_OF_SUFFIX.get(path.suffix.lower()))
+    pictures = None
+    if plot is not None:
+        from station.plot import new_figure
 
-    # Numba and its kernels are some 200,000 objects that live to the end, which the collector would walk in vain.
-    gc.disable()
+        new_figure(1, 1)  # says at once if the extra is missing
+        pictures = Path(plot or (is_folder and path) or "plots").absolute()
+    settings = replace(options.settings(), plot=pictures, realtime=realtime)
+
+    from station.replay.run import Output, replay
+
+    results = Output(form or "table", path, is_folder, min_score, calls_only)
+    with _orderly_stop():
+        if replay(options.paths, settings, results, link, options.jobs, options.cluster):
+            raise SystemExit(1)
+
+
+@contextmanager
+def _orderly_stop() -> Iterator[None]:
+    """A closed terminal or a shutdown ends a replay as Ctrl-C does, with its results and journal closed."""
+
+    def stop(number: int, frame: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    numbers = [getattr(signal, name) for name in ("SIGHUP", "SIGTERM") if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]  # nohup ignores SIGHUP.
+    for number in numbers:
+        signal.signal(number, stop)
     try:
-        from station.audio.files.metadata import parse_zone
-
-        zone = parse_zone(timezone) if timezone else None
-        if plot is not None:
-            from station.plot import new_figure
-
-            new_figure(1, 1)  # says at once if the extra is missing
-
-        from station.detect.detector import choose_labels
-        from station.replay.listen import Settings, ready_model
-        from station.replay.run import Output, replay
-
-        model = model and model.absolute()
-        loaded = ready_model(model)
+        yield
     finally:
-        gc.freeze()
-        gc.enable()
-
-    labels = tuple(loaded.labels[index] for index in choose_labels(loaded, species))
-    pictures = None if plot is None else Path(plot or (is_folder and path) or "plots").absolute()
-    settings = Settings(model, loaded.id, labels, channel, zone, position, serial, pictures, realtime=realtime)
-    if replay(paths, settings, Output(form or "table", path, is_folder), link, jobs, cluster):
-        raise SystemExit(1)
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

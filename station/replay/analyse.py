@@ -12,14 +12,14 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import ArrayLike
 
-from station.audio.files.identity import stream_id
-from station.audio.files.metadata import parse_zone, start_time
+from station.audio.files.clock import Clock, parse_zone, start_time
 from station.audio.files.reader import AudioFile
 from station.detect.detector import Detector
 from station.detect.model import Model
 from station.errors import StationError
 from station.protocol.records import Call, Clip, Detection
-from station.replay.listen import detect, ready_model, time_at
+from station.replay.listen import detect
+from station.replay.settings import Context, ready_model
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +51,10 @@ def analyse(
         if rate:
             raise StationError("A file gives its own rate. Leave out rate=.")
         with AudioFile(Path(sound).expanduser(), channel) as audio:
-            start, doubt = start_time(audio.metadata, parse_zone(timezone) if timezone else None)
-            detector = Detector(model, audio.rate, species=species, stream=stream_id(audio))
-            found = _sorted_out((item for batch in detect(detector, audio.blocks()) for item in batch), start)
+            start, doubt = start_time(audio.path, audio.metadata, Clock(parse_zone(timezone) if timezone else None))
+            found = _sorted_out((item for batch in detect(audio, model, species) for item in batch), start)
+        # Without a zone or a time in the file, it is no surprise that there is no time.
+        doubt = doubt and doubt.replace("--timezone", "timezone=") if timezone or audio.metadata.start else None
         for note in filter(None, [*audio.notes, doubt]):
             log.warning("%s: %s", sound, note)
         return found
@@ -65,5 +66,5 @@ def analyse(
 
 
 def _sorted_out(detections: Iterable[Detection], start: datetime | None) -> Found:
-    timed = [replace(item, time=time_at(start, item.start)) for item in detections]
+    timed = [replace(item, time=Context(start).time(item.start)) for item in detections]
     return Found([item for item in timed if isinstance(item, Call)], [item for item in timed if isinstance(item, Clip)])

@@ -1,12 +1,17 @@
 """The recordings that a user's paths stand for."""
 
+import hashlib
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from station.audio.files.folders import MAX_FILES, is_audio, walk
 from station.errors import StationError
+
+SAMPLE_BYTES = 8192
+MAX_NAME_BYTES = 255
 
 
 class Input(NamedTuple):
@@ -22,7 +27,7 @@ def find_inputs(paths: Sequence[Path], on_fault: Callable[[str], None]) -> list[
     found: dict[str, tuple[Path, int]] = {}
     roots = []
     for given in paths:
-        is_folder = given.is_dir()
+        is_folder = os.path.isdir(given)  # noqa: PTH112 (never raises)
         roots.append(os.path.abspath(given if is_folder else given.parent))  # noqa: PTH100 (links stay as named)
         empty = True
         for path in walk(given, is_audio, on_fault) if is_folder else [given]:
@@ -32,8 +37,37 @@ def find_inputs(paths: Sequence[Path], on_fault: Callable[[str], None]) -> list[
             except OSError as error:
                 on_fault(f"{path}: {error.strerror}.")
         if empty:
-            on_fault(f"{given}: no audio files in this folder (WAV, FLAC, Ogg, MP3 or AIFF).")
+            on_fault(f"{given}: no audio files in this folder.")
         if len(found) > MAX_FILES:
             raise StationError(f"These paths hold more than {MAX_FILES:,} recordings. Replay them in parts.")
-    shared = len(os.path.commonpath(roots).rstrip(os.sep)) + 1
+    try:
+        shared = len(os.path.commonpath(roots).rstrip(os.sep)) + 1
+    except ValueError:  # They lie on different drives of Windows, whose letters become folders.
+        return [Input(path, name.replace(":", "").lstrip(os.sep), size) for name, (path, size) in found.items()]
     return [Input(path, absolute[shared:], size) for absolute, (path, size) in found.items()]
+
+
+def fingerprint(recording: Input) -> tuple[str, int]:
+    """What tells this recording from another card's of the same name, and when its file last changed."""
+    with suppress(OSError):  # Reading it will fail again, and say why.
+        if recording.path.is_file():
+            with recording.path.open("rb", buffering=0) as stream:
+                samples = str(recording.size).encode()
+                for quarter in range(4):
+                    stream.seek(recording.size * quarter // 4)
+                    samples += stream.read(SAMPLE_BYTES)
+                return short_hash(samples), os.fstat(stream.fileno()).st_mtime_ns
+    return "", 0
+
+
+def result_name(recording: Input, ending: str) -> str:
+    """The recording's relative path with this ending. A name that would be too long ends in a hash instead."""
+    folder, name = os.path.split(recording.relative)
+    if len(os.fsencode(name + ending)) <= MAX_NAME_BYTES:
+        return recording.relative + ending
+    start = os.fsencode(name)[:180].decode(errors="ignore")
+    return str(Path(folder, f"{start}~{short_hash(os.fsencode(name))}{ending}"))
+
+
+def short_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

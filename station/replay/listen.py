@@ -1,78 +1,54 @@
 """One recording through the detector. This is the part of a replay that any process or machine can do."""
 
-import functools
 import os
+import secrets
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta, tzinfo
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from station.audio.files.identity import source_id, stream_id
-from station.audio.files.metadata import start_time
-from station.audio.files.reader import AudioFile
-from station.detect.detector import Detector, warm_up
+from station.audio.files import clipping
+from station.audio.files.identity import SourceHash, source_id, stream_id
+from station.audio.files.reader import AudioFile, Damaged, Samples
+from station.audio.files.uncompressed import Frames
+from station.detect.detector import Detector
 from station.detect.model import Model
 from station.errors import StationError
 from station.protocol.fields import format_time
-from station.protocol.records import Call, DeploymentRecord, Detected, Detection, as_record
-from station.replay.inputs import Input
+from station.protocol.records import Call, DeploymentRecord, Detected, Detection, Record, ReplayRecord, as_record
+from station.replay.inputs import Input, result_name
+from station.replay.settings import Context, Settings, context_of
 
 REALTIME_STEPS = 10  # a second
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Everything that decides a recording's records. `identify` asks for its `source`, at the cost of a second read."""
-
-    model_folder: Path | None
-    model_id: str
-    labels: tuple[str, ...]
-    channel: int | None = None
-    zone: tzinfo | None = None
-    position: tuple[float, float] | None = None
-    serial: str | None = None
-    plot: Path | None = None  # a folder, or the one picture
-    working_folder: Path = Path()  # for workers that have another
-    identify: bool = False
-    realtime: bool = False
-
-
 @dataclass
 class Result:
-    """`deployment` is set before the first batch, and `notes` and `fault` after the last.
+    """`context` is set before the first batch, and the rest after the last.
 
-    `progress` is the share of the file that has been heard, as far as that is known.
+    `progress` is the share of the file that has been heard, as far as that is known. A file that is `complete` was
+    heard to its end, although it may have a `fault`.
     """
 
     input: Input
     batches: Iterable[list[Detected]] = ()
+    context: Context = field(default_factory=Context)
     deployment: DeploymentRecord | None = None
+    seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
     fault: str | None = None
+    complete: bool = False
     progress: float = 0.0
-
-
-@functools.lru_cache(maxsize=1)
-def ready_model(folder: Path | None) -> Model:
-    model = Model.load(folder)
-    warm_up(model)
-    return model
 
 
 def listen(recording: Input, settings: Settings) -> Result:
     """The work is done as `batches` is read, in constant memory."""
-    if ready_model(settings.model_folder).id != settings.model_id:
-        ready_model.cache_clear()  # A cluster's worker outlives the models that it has loaded.
-    model = ready_model(settings.model_folder)
-    if model.id != settings.model_id:
-        raise StationError(f"A worker has model {model.id}, not {settings.model_id}. Give every machine the same one.")
     result = Result(recording)
-    result.batches = _batches(result, model, settings)
+    result.batches = _batches(result, settings.model(), settings)
     return result
 
 
@@ -81,75 +57,128 @@ def _batches(result: Result, model: Model, settings: Settings) -> Iterator[list[
     calls: list[Call] = []
     try:
         with AudioFile(path, settings.channel) as audio:
-            result.notes = audio.notes
-            metadata = audio.metadata
-            start, doubt = start_time(metadata, settings.zone)
-            result.notes += [doubt] if doubt else []
-            latitude, longitude = settings.position or metadata.position or (None, None)
-            name = os.fsencode(result.input.path).decode(errors="backslashreplace")
-            on_calls: dict[str, Any] = {"latitude": latitude, "longitude": longitude, "model": model.id}
-            on_calls |= {"serial": settings.serial or metadata.serial, "file": name}
-            on_clips = on_calls | {"temperature_c": metadata.air_temperature_c}
-            on_clips["inside_temperature_c"] = metadata.inside_temperature_c
-            if settings.identify:
-                result.deployment = DeploymentRecord(
-                    time=time_at(start, 0),
-                    timezone=_zone_name(settings.zone or getattr(metadata.start, "tzinfo", None)),
-                    labels=settings.labels,
-                    false_clip_rate=model.false_clip_rate,
-                    false_rates=model.false_rates and {label: model.false_rates[label] for label in settings.labels},
-                    thresholds={label: model.thresholds[label] for label in settings.labels},
-                    seconds=round(audio.seconds, 3),
-                    source=source_id(path, settings.channel),
-                    **on_calls,
-                )
-            detector = Detector(model, audio.rate, species=settings.labels, stream=stream_id(audio))
-            for found in detect(detector, _paced(audio) if settings.realtime else audio.blocks()):
-                if settings.plot:
-                    calls += [item for item in found if isinstance(item, Call)]
-                result.progress = min(found[-1].end * audio.rate / audio.length, 1) if audio.length else 0
-                yield [
-                    as_record(item, time=time_at(start, item.start), **on_calls if isinstance(item, Call) else on_clips)
-                    for item in found
-                ]
-        if settings.plot:
-            _plot(path, result.input.relative, calls, settings.plot, settings.channel)
+            for records in _records(audio, result, model, settings):
+                calls += [record for record in records if isinstance(record, Call)] if settings.plot else []
+                yield records
+        if settings.plot and not result.fault:
+            _plot(path, result.input, calls, settings.plot, settings.channel)
     except StationError as error:
         result.fault = str(error)
 
 
-def detect(detector: Detector, blocks: Iterable[NDArray[np.float32]]) -> Iterator[list[Detection]]:
-    """Damage to a file is raised after what came before it has been heard to its end."""
+def _records(audio: AudioFile, result: Result, model: Model, settings: Settings) -> Iterator[list[Detected]]:
+    context, notes = context_of(audio.path, audio.metadata, settings)
+    result.context, result.notes = context, audio.notes
+    result.notes += notes
+    latitude, longitude = context.position or (None, None)
+    name = os.fsencode(result.input.path).decode(errors="backslashreplace")
+    shared: dict[str, Any] = {"latitude": latitude, "longitude": longitude, "serial": context.serial}
+    shared |= {"file": name, "model": model.id}
+    on_clips = shared | {"temperature_c": audio.metadata.air_temperature_c}
+    on_clips["inside_temperature_c"] = audio.metadata.inside_temperature_c
+
+    def deployment(source: str) -> DeploymentRecord:
+        return DeploymentRecord(
+            time=context.time(0),
+            timezone=context.zone_name,
+            site=context.site,
+            labels=settings.labels,
+            false_clip_rate=model.false_clip_rate,
+            false_rates=model.false_rates and {label: model.false_rates[label] for label in settings.labels},
+            thresholds={label: model.thresholds[label] for label in settings.labels},
+            seconds=round(audio.seconds, 3),
+            source=source,
+            **shared,
+        )
+
+    source = SourceHash(audio) if settings.identify and not settings.realtime else None
+    if settings.identify and settings.realtime:  # Records leave as they are made, so the hash must come first.
+        result.deployment = deployment(source_id(audio.path, settings.channel))
     try:
-        yield from filter(None, map(detector.feed, blocks))
-    except StationError:
-        yield from filter(None, [detector.flush()])
-        raise
-    yield from filter(None, [detector.flush()])
+        for found in detect(audio, model, settings.labels, settings.realtime):
+            result.progress = min(found[-1].end * audio.rate / audio.length, 1) if audio.length else 0
+            yield [
+                as_record(item, time=context.time(item.start), **shared if isinstance(item, Call) else on_clips)
+                for item in found
+            ]
+    except Damaged as error:
+        result.fault = str(error)
+    result.complete, result.seconds = True, audio.seconds
+    if source:
+        result.deployment = deployment(source.name(damaged=bool(result.fault)))
 
 
-def time_at(start: datetime | None, seconds: float) -> str | None:
-    return format_time(start + timedelta(seconds=seconds)) if start else None
+def detect(
+    audio: AudioFile, model: Model, species: Collection[str] | None, realtime: bool = False
+) -> Iterator[list[Detection]]:
+    """Batches of calls and clips. No clip covers a stretch that was not recorded.
+
+    A fault is raised after all that could be read has been heard.
+    """
+
+    def note_clipping(position: int, frames: Frames) -> None:
+        if clipping.NOTE not in audio.notes and clipping.is_clipped(frames, audio.channel):
+            audio.notes.append(clipping.NOTE)
+
+    audio.observers.append(note_clipping)
+    stream, detector, reached, fault = stream_id(audio), None, -1, None
+    try:
+        for position, block in _paced(audio) if realtime else audio.recorded_blocks():
+            if detector is None or position != reached:
+                yield from filter(None, [detector and detector.flush()])
+                detector = Detector(model, audio.rate, position / audio.rate, species, stream)
+            reached = position + len(block)
+            yield from filter(None, [detector.feed(block)])
+    except StationError as error:
+        fault = error
+    yield from filter(None, [detector and detector.flush()])
+    if fault:
+        raise fault
 
 
-def _paced(audio: AudioFile) -> Iterator[NDArray[np.float32]]:
+def _paced(audio: AudioFile) -> Iterator[tuple[int, Samples]]:
     """Each block when a microphone would have delivered it."""
-    due = time.monotonic()
-    for second in audio.blocks(seconds=1):
+    began = time.monotonic()
+    for position, second in audio.recorded_blocks(seconds=1):
         for block in np.array_split(second, REALTIME_STEPS):
-            due += len(block) / audio.rate
-            time.sleep(max(due - time.monotonic(), 0))
-            yield block
+            time.sleep(max(began + (position + len(block)) / audio.rate - time.monotonic(), 0))
+            yield position, block
+            position += len(block)
 
 
-def _zone_name(zone: tzinfo | None) -> str | None:
-    """Europe/Madrid or +02:00. None for UTC, to which recorders are set wherever they stand."""
-    return str(zone).removeprefix("UTC") or None if zone else None
+class Pass:
+    """One hearing of a recording, as the centre gets it: a deployment, calls and clips, and a closing record.
+
+    A pass that is stopped gets no closing record, so the centre goes on counting the one before.
+    """
+
+    def __init__(self, result: Result) -> None:
+        self._result, self._id = result, secrets.token_hex(8)
+        self._count: int | None = None
+
+    def records(self, batch: Iterable[Detected]) -> list[Record]:
+        if not (deployment := self._result.deployment):
+            return []
+        own: dict[str, Any] = {"replay": self._id, "source": deployment.source}
+        sent: list[Record] = [replace(item, latitude=None, longitude=None, serial=None, **own) for item in batch]
+        opening = [replace(deployment, replay=self._id)] if self._count is None else []
+        self._count = (self._count or 0) + len(sent)
+        return [*opening, *sent]
+
+    def closing(self) -> list[Record]:
+        if not (deployment := self._result.deployment) or not self._result.complete:
+            return []
+        shared = {name: getattr(deployment, name) for name in ("time", "file", "model", "source")}
+        finished = format_time(datetime.now(UTC))
+        return [*self.records([]), ReplayRecord(replay=self._id, records=self._count or 0, finished=finished, **shared)]
 
 
-def _plot(path: Path, relative: str, calls: list[Call], target: Path, channel: int | None) -> None:
+def _plot(path: Path, recording: Input, calls: list[Call], target: Path, channel: int | None) -> None:
     from station.plot import plot_calls
 
-    picture = target if target.suffix.lower() == ".png" else target / f"{relative}.station.png"
-    picture.parent.mkdir(parents=True, exist_ok=True)
-    plot_calls(path, calls, picture, channel)
+    picture = target if target.suffix.lower() == ".png" else target / result_name(recording, ".station.png")
+    try:
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        plot_calls(path, calls, picture, channel)
+    except OSError as error:
+        raise StationError(f"{picture}: {error.strerror}.") from error

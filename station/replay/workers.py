@@ -4,28 +4,24 @@ import itertools
 import logging
 import multiprocessing
 import os
-import pickle
 import re
 import signal
 import sys
 import threading
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from station.errors import StationError, needs_extra
 from station.replay.inputs import Input
-from station.replay.listen import Result, Settings, listen
+from station.replay.listen import Result, listen
+from station.replay.packing import Packed, Runner, packed, unpacked
+from station.replay.settings import Settings
 
 log = logging.getLogger(__name__)
-
-Runner = Callable[[Iterable[Input]], Iterator[Result]]
-Packed = tuple[Result, list[bytes]]
 
 # Small files travel together, as handing over a task costs as much as hearing a second of sound.
 TASK_BYTES, TASK_FILES = 2_000_000, 32
@@ -55,8 +51,11 @@ def local_processes(jobs: int, settings: Settings) -> Iterator[Runner]:
 
 
 def _serve_parent() -> None:
-    """Leave Ctrl-C to the parent, and end with it however it ends."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Leave Ctrl-C and a closed terminal to the parent, and end with it however it ends."""
+    for name in "SIGINT", "SIGHUP":
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def follow() -> None:
         if parent := multiprocessing.parent_process():
@@ -84,7 +83,7 @@ def cluster(address: str, settings: Settings) -> Iterator[Runner]:
             return future.result()
         except KilledWorker:
             if len(task) > 1:
-                return [packed for recording in task for packed in collect([recording], submit([recording]))]
+                return [done for recording in task for done in collect([recording], submit([recording]))]
             return [(Result(task[0], fault=f"{task[0].path}: every worker that tried it died."), [])]
 
     def run(inputs: Iterable[Input]) -> Iterator[Result]:
@@ -122,8 +121,7 @@ def _in_order(
             pending.append((task, submit(task)))
         if not pending:
             return
-        for result, batches in collect(*pending.popleft()):
-            yield replace(result, batches=(pickle.loads(zlib.decompress(batch)) for batch in batches))
+        yield from itertools.starmap(unpacked, collect(*pending.popleft()))
 
 
 def _tasks(inputs: Iterable[Input]) -> Iterator[list[Input]]:
@@ -139,16 +137,4 @@ def _tasks(inputs: Iterable[Input]) -> Iterator[list[Input]]:
 
 
 def _work(task: list[Input], settings: Settings) -> list[Packed]:
-    """Records wait for their turn compressed, which takes some 20 bytes each."""
-    done = []
-    for recording in task:
-        result = listen(recording, settings)
-        packed, waiting = [], []
-        for batch in result.batches:
-            waiting += batch
-            if len(waiting) >= 1000:
-                packed.append(zlib.compress(pickle.dumps(waiting), 1))
-                waiting = []
-        packed += [zlib.compress(pickle.dumps(waiting), 1)] if waiting else []
-        done.append((replace(result, batches=()), packed))
-    return done
+    return [packed(listen(recording, settings)) for recording in task]

@@ -8,7 +8,7 @@ from station.audio.files.identity import source_id
 from station.centre.ingest.ingestor import Message
 from station.link.journal.reader import read_journal
 from station.protocol import topics
-from tests.support.centre import exported, opened_store
+from tests.support.centre import exported, opened_ingestor
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.recordings import audiomoth, guano, tone, wav, write
 
@@ -28,7 +28,7 @@ def test_a_folder_replayed_twice_counts_once_at_the_centre(replay, toads, tmp_pa
     deployment = heard.json("deployment")[1]
     assert (deployment["latitude"], deployment["timezone"], deployment["serial"]) == (37, "+02:00", "24E144085F256163")
     assert sum(closing["records"] for closing in heard.json("replay")[2:]) == len(printed)
-    with opened_store(tmp_path / "centre.db") as (store, engine):
+    with opened_ingestor(tmp_path / "centre.db") as (store, engine):
         store.add([Message(*message) for message in heard.messages])
         counted = [record for record in exported(engine) if record["type"] in ("call", "clip")]
     assert sorted((item["time"], item["type"]) for item in counted) == sorted((i["time"], i["type"]) for i in printed)

@@ -2,6 +2,7 @@
 
 import struct
 
+import av
 import numpy as np
 import soundfile
 
@@ -52,3 +53,45 @@ def wav(path, samples=None, rate=16000, before=b"", after=b"", data_size=None, r
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(b"RIFF" + struct.pack("<I", len(body) if riff_size is None else riff_size) + body)
     return path
+
+
+def wamd(entries):
+    """Wildlife Acoustics' chunk, from its entries' numbers and texts."""
+    bodies = {0: b"\1\0"} | {number: text.encode() for number, text in entries.items()}
+    return chunk(b"wamd", b"".join(struct.pack("<HI", number, len(body)) + body for number, body in bodies.items()))
+
+
+def encode(path, samples=None, rate=16000, codec="aac", form=None, tags=None, video=False):
+    """Through FFmpeg's encoders, as a phone would. Samples are mono, or of shape (samples, channels)."""
+    samples = np.ascontiguousarray(tone(rate=rate) if samples is None else samples, np.float32)
+    layout = "mono" if samples.ndim == 1 else f"{samples.shape[1]}c"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", form) as container:
+        container.metadata.update(tags or {})
+        pictures = container.add_stream("mpeg4", 1, width=16, height=16) if video else None
+        track = container.add_stream(codec, rate, layout=layout, bit_rate=12200 if "amr" in codec else 64000)
+        if pictures:
+            container.mux([*pictures.encode(av.VideoFrame(16, 16, "yuv420p")), *pictures.encode(None)])
+        frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)
+        frame.rate, frame.pts = rate, 0
+        container.mux([*track.encode(frame), *track.encode(None)])
+    return path
+
+
+def triggered(path, samples, heard, rate=16000):
+    """As an AudioMoth writes the samples when only the `heard` stretches, in seconds, pass its threshold.
+
+    Returns what is left of the samples once the file is expanded.
+    """
+    header = audiomoth(rest=" Amplitude threshold was 512 with 0s minimum trigger duration.")
+    lead = -(44 + len(header)) % 512 // 2
+    blocks = samples[lead : lead + (len(samples) - lead) // 256 * 256].reshape(-1, 256).copy()
+    times = (lead + 256 * np.arange(len(blocks))) / rate
+    kept = np.any([(start <= times) & (times < end) for start, end in heard] or [times < 0], axis=0)
+    blocks[~kept] = 0
+    parts = [np.zeros(lead)]
+    for run in np.split(np.arange(len(blocks)), np.flatnonzero(np.diff(kept)) + 1):
+        count = np.pad([1 if len(run) >> bit & 1 else -1 for bit in range(32)], (0, 224)) / 32768
+        parts.append(blocks[run].ravel() if kept[run[0]] else count)
+    wav(path, np.concatenate(parts), rate, before=header)
+    return np.concatenate([np.zeros(lead), blocks.ravel()])

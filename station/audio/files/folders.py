@@ -6,9 +6,12 @@ from pathlib import Path
 
 from station.errors import StationError
 
-READABLE = {".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"}
-# Those that cannot be read are found too, so that they are refused by name and not passed over.
-SUFFIXES = READABLE | {".aifc", ".wac", ".w4v", ".m4a", ".aac", ".wma", ".amr"}
+SUFFIXES = {
+    *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".caf", ".flac", ".wv"),
+    *(".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".wma", ".amr", ".3ga"),
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".mka", ".webm", ".avi", ".wmv", ".mts"),
+    *(".wac", ".w4v"),  # These cannot be read, but are refused by name and not passed over.
+}
 SYSTEM_FOLDERS = {"$RECYCLE.BIN", "System Volume Information", "__MACOSX", "lost+found", "@eaDir"}
 MAX_FILES = 1_000_000
 
@@ -35,7 +38,7 @@ def walk(folder: Path, wanted: Callable[[str], bool], on_fault: Callable[[str], 
                 yield here / name
         visible = [here / name for name in folders if not name.startswith(".") and name not in SYSTEM_FOLDERS]
         folders.clear()
-        for child in sorted(visible, key=Path.is_symlink):
+        for child in sorted(visible, key=os.path.islink):
             if (real := os.path.realpath(child)) not in seen:
                 seen.add(real)
                 folders.append(child.name)

@@ -3,10 +3,10 @@
 import re
 import struct
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-TEXT_CHUNKS = {b"fmt ", b"ds64", b"bext", b"guan", b"LIST"}
-MAX_CHUNK_BYTES = 1 << 20
+TEXT_CHUNKS = {b"fmt ", b"ds64", b"bext", b"guan", b"wamd", b"LIST"}
+MAX_CHUNK_BYTES = 1 << 18
 MAX_CHUNKS = 1000
 CHUNK_NAME = re.compile(rb"[A-Za-z_][\w <>-]{3}")
 
@@ -21,7 +21,22 @@ SUBTYPES = {
     (6, 1): "ALAW",
     (7, 1): "ULAW",
 }
-EXTENSIBLE = 0xFFFE
+EXTENSIBLE, MPEG_TAGS = 0xFFFE, (b"\x50\0", b"\x55\0")
+
+
+class Encoding(NamedTuple):
+    rate: int
+    channels: int
+    subtype: str
+    frame_bytes: int
+
+
+class Run(NamedTuple):
+    """`length` samples that start at byte `offset` of a file, and at `position` in the recording."""
+
+    position: int
+    offset: int
+    length: int
 
 
 @dataclass
@@ -36,14 +51,25 @@ class Wave:
     data_bytes: int = 0
     unfinished: bool = False
 
-    def encoding(self) -> tuple[int, int, str, int] | None:
-        """Rate, channels, libsndfile's subtype and bytes a frame, where the samples can be read without a header."""
+    @property
+    def holds_mp3(self) -> bool:
+        return self.chunks.get(b"fmt ", b"").startswith(MPEG_TAGS)
+
+    def text(self, name: bytes) -> str:
+        return self.chunks.get(name, b"")[:1000].decode(errors="replace")
+
+    def encoding(self) -> Encoding | None:
+        """None unless the samples can be read without a header."""
         fmt = self.chunks.get(b"fmt ", b"").ljust(26, b"\0")
-        tag, channels, rate, _, frame_bytes = struct.unpack_from("<HHIIH", fmt)
+        tag, channels, rate, _, declared_bytes, bits = struct.unpack_from("<HHIIHH", fmt)
         if tag == EXTENSIBLE:
             (tag,) = struct.unpack_from("<H", fmt, 24)
-        subtype = SUBTYPES.get((tag, frame_bytes // channels)) if channels and 0 < rate < 2**31 else None
-        return (rate, channels, subtype, frame_bytes) if subtype else None
+        width = (bits + 7) // 8
+        # A larger frame means padded samples, and a smaller one is a writer's mistake.
+        subtype = (
+            SUBTYPES.get((tag, width)) if self.data_start and channels and declared_bytes <= channels * width else None
+        )
+        return Encoding(rate, channels, subtype, channels * width) if subtype else None
 
 
 def read_wave(stream: BinaryIO, size: int) -> Wave:
@@ -68,8 +94,8 @@ def read_wave(stream: BinaryIO, size: int) -> Wave:
             wave.data_bytes = size - wave.data_start if wave.unfinished else length
             if wave.unfinished:
                 break
-        elif name in TEXT_CHUNKS and length <= MAX_CHUNK_BYTES:
-            body = stream.read(length)
+        elif name in TEXT_CHUNKS:
+            body = stream.read(min(length, MAX_CHUNK_BYTES))  # A wamd chunk can end with a spoken note.
             wave.chunks |= _info_entries(body) if name == b"LIST" else {name: body}
         offset += 8 + length
         if length % 2:

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from station.audio.files.reader import AudioFile, read_audio
 from station.errors import StationError
 from station.protocol.labels import species_of
+from station.tables import Faults, fold_name
 from station.training.data.discover import Entry, Reader
 from station.training.data.labels import Mark
 from station.training.data.names import Names
 from station.training.data.splits import group_folds
-from station.training.data.tables import Faults, fold_name
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from station.audio.files.folders import is_audio, walk
 from station.errors import StationError
 from station.protocol.labels import species_of
+from station.tables import Faults, Numbers, Row, fold_name, read_sheets, read_table
 from station.training.data.labels import Mark, read_marks, timed_mark
 from station.training.data.locate import Index, Tree
 from station.training.data.names import Names
-from station.training.data.tables import Faults, Numbers, Row, fold_name, parse_table, read_text
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +74,10 @@ class Reader:
 
     def _table(self, path: Path) -> list[Entry]:
         columns = TABLE_COLUMNS | ({"labels": [self.label_column]} if self.label_column else {})
-        text = read_text(path)
-        table = parse_table(path, text, columns, ("file", "labels"), self.faults)
+        text = read_sheets(path)
+        table = read_table(text, columns, ("file", "labels"), self.faults)
         if table is None:
-            found = parse_table(path, text, columns, ("file",), Faults())
+            found = read_table(text, columns, ("file",), Faults())
             raise StationError(
                 f"{path}: which column holds the labels? Give --label-column. It has: {', '.join(found.header)}."
                 if found
@@ -156,7 +156,7 @@ class Reader:
     def _marks(self, path: Path, index: Index) -> list[Mark] | None:
         """None for a text that has nothing to do with labels, such as a recorder's CONFIG.TXT."""
         try:
-            read_text(path)
+            read_sheets(path)
         except StationError:
             if index.of(path) or "selections" in path.name:
                 raise

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from station.errors import StationError
-from station.training.data.tables import Faults, Numbers, Row, Table, parse_table, read_text
+from station.tables import Faults, Numbers, Row, Sheet, Table, read_sheets, read_table
 
 LABEL_HEADERS = ("Species", "Annotation", "Label", "Labels", "Scientific Name", "Common Name", "Class")
 RAVEN_COLUMNS = {
@@ -45,9 +45,10 @@ def read_marks(
     path: Path, faults: Faults, label_column: str | None = None, channel: int | None = None
 ) -> list[Mark] | None:
     """None if the file is neither Raven's nor Audacity's. Rows that cannot be read are left out, and go to `faults`."""
-    text = read_text(path)
+    sheets = read_sheets(path)
+    text = sheets[0].text
     labels = {f"label {header}": [header] for header in ([label_column] if label_column else LABEL_HEADERS)}
-    if table := parse_table(path, text, RAVEN_COLUMNS | labels, ("start", "end"), faults):
+    if table := read_table(sheets, RAVEN_COLUMNS | labels, ("start", "end"), faults):
         return _raven(path, table, [column for column in labels if column in table.columns], channel, faults)
     if path.suffix.lower() != ".csv" and (not text.strip() or AUDACITY_ROW.search(text, 0, 2000)):
         return _audacity(path, text, faults)
@@ -105,7 +106,7 @@ def _audacity(path: Path, text: str, faults: Faults) -> list[Mark]:
             entries[-1][1].update(zip(("low", "high"), cells[1:], strict=False))
         elif any(cells):
             entries.append((number, dict(zip(("start", "end", "label"), cells, strict=False))))
-    rows = [Row(path, number, cells) for number, cells in entries]
+    rows = [Row(Sheet(path, text), number, cells) for number, cells in entries]
     numbers = Numbers(rows, ("start", "end", "low", "high"))
     marks = []
     for row in rows:

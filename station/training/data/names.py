@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from station.errors import StationError
 from station.protocol.labels import species_of
-from station.training.data.tables import Faults, fold_name, parse_table, read_text
+from station.tables import Faults, fold_name, read_table
 
 # R writes NA for an empty cell.
 NO_FROG = {"background", "none", "na", "n/a", "nan", "null", "-"}
@@ -79,7 +79,7 @@ class Names:
 
 
 def _read_map(path: Path, faults: Faults) -> dict[str, str]:
-    table = parse_table(path, read_text(path), MAP_COLUMNS, MAP_COLUMNS.keys(), faults)
+    table = read_table(path, MAP_COLUMNS, MAP_COLUMNS.keys(), faults)
     if table is None:
         raise StationError(f"{path}: a label map needs a header with the columns code and label.")
     labels: dict[str, str] = {}

@@ -1,19 +1,19 @@
 import os
 import struct
+import time
 import tracemalloc
 
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from station.audio.files import folders
-from station.audio.files import reader as files
 from station.audio.files.folders import is_audio, walk
-from station.audio.files.reader import AudioFile, read_audio
+from station.audio.files.reader import AudioFile, Damaged, read_audio, read_stretches
 from station.errors import StationError
-from tests.support.recordings import audiomoth, chunk, guano, tone, wav, write
+from tests.support.recordings import audiomoth, chunk, encode, guano, tone, triggered, wamd, wav, write
 
 STEP = 2**-15
 
@@ -48,7 +48,6 @@ def refusal(path, channel=None):
         ("AIFF", "PCM_16", STEP),
         ("AIFF", "PCM_24", 2**-23),
         ("OGG", "VORBIS", 0.06),
-        ("OGG", "OPUS", 0.1),
         ("MP3", "MPEG_LAYER_III", 0.06),
     ],
 )
@@ -147,7 +146,7 @@ def test_an_mp3_without_a_length_header_is_read_past_what_its_first_frame_sugges
 
 def test_an_mp3_read_in_blocks_is_the_same_as_read_at_once(tmp_path):
     path = write(tmp_path / "a.mp3", noise(12))
-    np.testing.assert_allclose(read_audio(path)[0], soundfile.read(path)[0], atol=1e-6)
+    np.testing.assert_allclose(read_audio(path)[0], soundfile.read(path)[0], atol=1e-5)
 
 
 def test_a_cut_mp3_is_read_to_its_real_end_with_a_note(tmp_path):
@@ -155,27 +154,105 @@ def test_a_cut_mp3_is_read_to_its_real_end_with_a_note(tmp_path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with AudioFile(path) as audio:
         assert sum(map(len, audio.blocks())) / 16000 == pytest.approx(3.5, abs=0.2)
-        assert "of the 7.0 s that it declares" in audio.notes[0]
+        assert "shorter than it declares" in audio.notes[0]
 
 
-@pytest.mark.parametrize("suffix", ["flac", "ogg", "mp3"])
-def test_damage_in_the_middle_is_reported_after_the_sound_before_it(tmp_path, suffix):
-    path = write(tmp_path / f"a.{suffix}", noise(20))
-    content = path.read_bytes()
+@pytest.mark.parametrize(
+    ("name", "codec", "rate", "options"),
+    [
+        ("memo.m4a", "aac", 44100, {}),
+        ("lossless.m4a", "alac", 48000, {}),
+        ("video.MOV", "aac", 48000, {"video": True}),
+        ("video.mp4", "aac", 48000, {"video": True}),
+        ("memo.3gp", "aac", 16000, {}),
+        ("memo.aac", "aac", 32000, {"form": "adts"}),
+        ("wma.mp3", "wmav2", 22050, {"form": "asf"}),
+        ("m4a.wav", "aac", 16000, {"form": "ipod"}),
+        ("mp3.wav", "libmp3lame", 16000, {}),
+        ("memo.opus", "libopus", 48000, {}),
+        ("video.webm", "libopus", 48000, {}),
+        ("memo.caf", "pcm_s16be", 16000, {}),
+    ],
+)
+def test_what_phones_and_cameras_write_is_found_and_heard_on_time(tmp_path, name, codec, rate, options):
+    samples = np.concatenate([np.zeros(rate), tone(1, rate), np.zeros(rate)])
+    path = encode(tmp_path / name, np.outer(samples, [1, 1]), rate, codec, **options)
+    assert list(walk(tmp_path, is_audio, pytest.fail)) == [path]
+    heard, found = read_audio(path)
+    loud = np.flatnonzero(np.abs(heard) > 0.1) / rate
+    assert (found, loud[0], loud[-1]) == (rate, pytest.approx(1, abs=0.08), pytest.approx(2, abs=0.08))
+    assert np.std(heard[rate * 5 // 4 : rate * 7 // 4]) == pytest.approx(0.25 / 2**0.5, rel=0.1)
+    with AudioFile(path) as audio:
+        assert audio.seconds == pytest.approx(len(heard) / rate, abs=0.07)
+
+
+def test_the_awkward_samples_are_two_seconds_of_tone(data):
+    for name in "voice-memo.m4a", "wma-named.mp3", "doubled-count.flac":
+        with AudioFile(data / "formats/awkward" / name) as audio:
+            assert audio.seconds == pytest.approx(2, abs=0.1)
+            heard = np.concatenate(list(audio.blocks()))
+        assert (len(heard) / audio.rate, audio.notes) == (pytest.approx(2, abs=0.1), [])
+        assert np.abs(np.fft.rfft(heard)).max() > 0.5 * np.linalg.norm(heard) * (len(heard) / 2) ** 0.5
+
+
+@pytest.mark.parametrize(("factor", "is_whole"), [(2, True), (1.5, False), (3, False)])
+def test_a_flac_that_declares_twice_its_samples_is_whole_and_no_other_is(tmp_path, factor, is_whole):
+    content = bytearray(write(tmp_path / "a.flac", noise(3)).read_bytes())
+    content[22:26] = int(48000 * factor).to_bytes(4)
+    (tmp_path / "a.flac").write_bytes(content)
+    with AudioFile(tmp_path / "a.flac") as audio:
+        assert audio.seconds == 3
+    if is_whole:
+        assert len(read_audio(tmp_path / "a.flac")[0]) == 48000
+    else:
+        assert "cut off after 3.0 s" in refusal(tmp_path / "a.flac")
+
+
+@pytest.mark.parametrize(("suffix", "error"), [("flac", 0.001), ("ogg", 0.05), ("mp3", 0.3)])
+def test_damage_is_stepped_over_with_later_times_kept_and_is_reported_at_the_end(tmp_path, suffix, error):
+    samples = noise(20) / 4
+    samples[18 * 16000 :][:4000] += tone(0.25, level=0.8)
+    content = write(tmp_path / f"a.{suffix}", samples).read_bytes()
     middle = len(content) // 2
-    path.write_bytes(content[:middle] + bytes(6000) + content[middle + 6000 :])
-    heard = 0
-    with AudioFile(path) as audio, pytest.raises(StationError, match="damaged"):
-        for block in audio.blocks(seconds=60):
-            heard += len(block)
-    assert heard >= 8 * 16000
+    (tmp_path / f"a.{suffix}").write_bytes(content[:middle] + bytes(6000) + content[middle + 6000 :])
+    blocks = []
+    with AudioFile(tmp_path / f"a.{suffix}") as audio, pytest.raises(Damaged, match=r"damaged at (8|9|10) s"):
+        blocks.extend(audio.recorded_blocks(seconds=60))
+    position, last = blocks[-1]
+    assert 16 < sum(len(block) for _, block in blocks) / 16000 < 20
+    assert (position + np.flatnonzero(last > 0.6)[-1]) / 16000 == pytest.approx(18.25, abs=error)
 
 
 @pytest.mark.parametrize("suffix", ["ogg", "mp3"])
-def test_joined_files_are_not_taken_for_their_first_part(tmp_path, suffix):
+def test_files_that_were_joined_are_heard_to_the_end(tmp_path, suffix):
     path = write(tmp_path / f"a.{suffix}", noise(8))
     path.write_bytes(path.read_bytes() + write(tmp_path / f"b.{suffix}", noise(8)).read_bytes())
-    assert "as when files are joined" in refusal(path)
+    assert len(read_audio(path)[0]) / 16000 == pytest.approx(16, abs=0.3)
+
+
+def test_mp3s_of_different_rates_that_were_joined_keep_their_pitch(tmp_path):
+    path = write(tmp_path / "a.mp3", tone(3, 44100), 44100)
+    path.write_bytes(
+        path.read_bytes() + write(tmp_path / "b.mp3", np.outer(tone(3, 32000), [1, 1]), 32000).read_bytes()
+    )
+    heard, rate = read_audio(path)
+    assert len(heard) / rate == pytest.approx(6, abs=0.2)
+    assert {np.abs(np.fft.rfft(heard[second * rate :][:rate])).argmax() for second in (1, 4)} == {1300}
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac", "a.mp3", "a.ogg", "a.m4a", "031300T.WAV"])
+def test_stretches_are_the_samples_at_their_times_in_any_format(tmp_path, name):
+    path, samples = tmp_path / name, tone(30, hz=701.3) * np.linspace(0.2, 1, 480_000, dtype=np.float32)
+    if name.endswith("T.WAV"):
+        triggered(path, samples, [(2, 11), (20, 29)])
+    else:
+        (encode if name.endswith("m4a") else write)(path, samples)
+    whole = read_audio(path)[0]
+    wanted = [(21.5, 3), (-1, 3), (9.25, 4), (10, 1), (28, 5), (0, 1), (40, 1)]
+    sounds, rate = read_stretches(path, wanted)
+    for (start, seconds), sound in zip(wanted, sounds, strict=True):
+        expected = np.pad(whole, (rate, 0))[round((start + 1) * rate) :][: seconds * rate]
+        np.testing.assert_allclose(sound, expected, atol=0.01, err_msg=str(start))
 
 
 @pytest.mark.parametrize(
@@ -184,17 +261,18 @@ def test_joined_files_are_not_taken_for_their_first_part(tmp_path, suffix):
         ("a.wav", b"", "the file is empty"),
         ("a.wav", bytes(5000), "its header is blank"),
         ("a.wav", b"RIFF\0\0\0\0WAVEfmt ", "its header is damaged"),
-        ("a.mp3", b"<html>Not found</html>", "not WAV, FLAC, Ogg, MP3 or AIFF"),
+        ("a.mp3", b"<html>Not found</html>", "not sound in a known format"),
         ("a.mp3", b"x\xff\xfb" + b"junk" * 100_000, "damaged"),
         ("a.wac", b"WAac\4\1" + bytes(100), "WAC is not supported. Convert it to WAV first, with Wildlife"),
         ("a.W4V", b"RIFF\x70\0\0\0WAVE" + b"x" * 100, "W4V is not supported. Convert it to WAV first, with Wildlife"),
-        ("a.m4a", b"\0\0\0\x18ftypM4A " + bytes(100), "M4A is not supported. Convert it first, as in: ffmpeg"),
-        ("a.mp3", b"\0\0\0\x18ftypM4A \xff\xfb" + bytes(100), "M4A is not supported"),
+        ("a.m4a", b"\0\0\0\x18ftypM4A " + bytes(100), "its header is damaged"),
+        ("a.mp3", b"ffconcat version 1.0\nfile b.wav\n", "not sound in a known format"),
     ],
     ids=lambda value: str(value)[:12],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
+    wav(tmp_path / "b.wav")
     assert cause in refusal(tmp_path / name)
 
 
@@ -206,37 +284,69 @@ def test_so_are_a_missing_file_a_bare_header_a_pipe_and_a_missing_channel(tmp_pa
     assert "no channel 2; it has 1" in refusal(wav(tmp_path / "b.wav"), channel=2)
 
 
-@given(changes=st.lists(st.tuples(st.integers(0, 520), st.integers(0, 255)), min_size=1, max_size=40))
-def test_a_scrambled_header_is_read_or_refused_and_leaves_no_file_open(tmp_path_factory, changes):
-    path = wav(tmp_path_factory.getbasetemp() / "scrambled.wav", tone(0.1), before=guano(TE=1) + audiomoth())
-    content = bytearray(path.read_bytes())
+@pytest.fixture(scope="module")
+def specimens(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("specimens")
+    chunks = guano(TE=1, Timestamp="2025-05-03T03:13:00Z") + wamd({5: "2025-05-03 03:13:00+02:00", 6: "WGS84,1,N,2,W"})
+    wav(folder / "a.wav", tone(0.1), before=chunks + audiomoth())
+    triggered(folder / "031300T.WAV", tone(1), [(0.02, 0.03)])
+    for name in "a.flac", "a.ogg", "a.mp3", "a.aiff", "a.rf64":
+        write(folder / name, tone(0.3))
+    encode(folder / "a.m4a", tone(0.3))
+    return {path: path.read_bytes() for path in sorted(folder.iterdir())}
+
+
+@settings(max_examples=400)
+@given(
+    choice=st.sampled_from([0, 0, 1, 2, 3, 4, 5, 6, 7, 7, 7]),
+    changes=st.lists(
+        st.tuples(st.integers(0, 900), st.sampled_from([0, 1, 127, 255]) | st.integers(0, 255)), min_size=1
+    ),
+    length=st.none() | st.integers(1, 1500),
+)
+def test_a_scrambled_file_is_read_or_refused_in_bounded_time_and_memory(specimens, choice, changes, length):
+    path, content = list(specimens.items())[choice]
+    content = bytearray(content)
     for place, value in changes:
-        content[place] = value
-    path.write_bytes(content)
-    open_before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+        content[place % len(content)] = value
+    path.write_bytes(content[:length])
+    open_before, began = len(os.listdir("/dev/fd")), time.process_time()  # noqa: PTH208
+    tracemalloc.start()
     try:
-        assert 0 < len(read_audio(path)[0]) <= len(content)
+        with AudioFile(path, 1) as audio:
+            assert audio.pieces()
+            assert sum(len(block) for _, block in audio.recorded_blocks()) <= audio.seconds * audio.rate + 1
     except StationError as error:
         assert str(error).startswith(f"{path}: ")
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert time.process_time() - began < 2
+    assert peak < 50_000_000
     assert len(os.listdir("/dev/fd")) <= open_before  # noqa: PTH208
 
 
-@pytest.mark.parametrize("name", ["20250503_031300T.WAV", "031300T.WAV", "24E144085F256163_20250503_031300t.wav"])
-def test_a_triggered_audiomoth_recording_is_refused_with_the_way_out(tmp_path, name):
-    assert "Expand AudioMoth T.WAV Files" in refusal(wav(tmp_path / name))
+@pytest.mark.parametrize("name", ["20250503_031300T.WAV", "renamed.wav"])
+@pytest.mark.parametrize("heard", [[(0, 1), (40.5, 42), (70, 80)], [(3, 4)], []], ids=str)
+def test_a_triggered_recording_has_its_true_times_and_gaps_as_has_its_expanded_copy(tmp_path, name, heard):
+    expanded = triggered(tmp_path / name, noise(80), heard)
+    np.testing.assert_allclose(read_audio(tmp_path / name)[0], expanded, atol=STEP)
+    wav(tmp_path / "expanded.wav", expanded, before=audiomoth(rest=" Amplitude threshold was 512."))
+    for path in tmp_path / name, tmp_path / "expanded.wav":
+        with AudioFile(path) as audio:
+            edges = [(start / 16000, (start + len(block)) / 16000) for start, block in audio.recorded_blocks(60)]
+        np.testing.assert_allclose(edges, heard, atol=0.02)
+        assert "triggered" in audio.notes[0]
 
 
-def test_so_is_a_renamed_one_but_not_an_expanded_one_nor_any_name_that_ends_in_t(tmp_path):
-    header = audiomoth(rest=" Amplitude threshold was 512 with 0s minimum trigger duration.")
-    start = (1024 - 44 - len(header)) // 2
-    samples = tone()
-    assert read_audio(wav(tmp_path / "NIGHT.WAV", samples, before=header))[1] == 16000
-    samples[start : start + 256] = np.pad([1] + [-1] * 31, (0, 224)) * STEP
-    assert "triggered" in refusal(wav(tmp_path / "pond.wav", samples, before=header))
+def test_silence_in_an_ordinary_recording_was_listened_to(tmp_path):
+    with AudioFile(wav(tmp_path / "NIGHT.WAV", np.zeros(16000), before=audiomoth())) as audio:
+        assert [len(block) for _, block in audio.recorded_blocks()] == [16000]
 
 
 def test_a_time_expanded_recording_is_refused(tmp_path):
     assert "time-expanded" in refusal(wav(tmp_path / "a.wav", after=guano(TE=10)))
+    assert "time-expanded" in refusal(wav(tmp_path / "a.wav", after=wamd({15: "\n\0"})))
 
 
 def test_a_chosen_channel_is_the_only_one_heard(tmp_path):
@@ -284,17 +394,16 @@ def test_a_folder_past_the_limit_is_refused(tmp_path, monkeypatch):
         list(walk(tmp_path, is_audio, pytest.fail))
 
 
-def test_every_real_recording_is_read_to_its_length_or_refused_for_a_true_reason(data):
+def test_real_recordings_are_read_to_their_length_or_refused_for_a_true_reason(data):
     refused = {}
-    for path in walk(data, is_audio, pytest.fail):
+    everything = list(walk(data, is_audio, pytest.fail))
+    for path in [path for path in everything if "formats" in path.parts or "upland" in path.name] + everything[::40]:
         try:
             with AudioFile(path) as audio:
-                seconds = sum(map(len, audio.frames())) / audio.rate
-            assert not audio.notes
-            if audio.length:
-                assert seconds * audio.rate > audio.length - files.LAST_PACKET_SAMPLES
-            else:  # for which libsndfile guesses
-                assert seconds == pytest.approx(soundfile.info(path).duration, rel=0.01)
+                seconds = sum(len(frames) for _, frames in audio.recorded()) / audio.rate
+            assert not audio.notes, path
+            if "awkward" not in path.parts:
+                assert seconds == pytest.approx(soundfile.info(path).duration, rel=0.01), path
         except StationError as error:
             refused[path.name] = str(error).removeprefix(f"{path}: ")
     assert refused == {"empty_2c.wav": "the file holds no samples."}

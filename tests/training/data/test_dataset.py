@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from station import tables
 from station.errors import StationError
-from station.training.data import discover as layouts
-from station.training.data import tables
+from station.training.data import discover
 from station.training.data.dataset import Span, load_dataset
 from tests.support.recordings import tone, wav, write
 
@@ -326,7 +326,7 @@ def test_replays_results_do_not_pass_for_a_persons_labels(tmp_path):
 
 def test_data_past_a_limit_is_refused(tmp_path, monkeypatch):
     make(tmp_path, SOUND | {"t.csv": CLEAN})
-    monkeypatch.setattr(layouts, "MAX_RECORDINGS", 2)
+    monkeypatch.setattr(discover, "MAX_RECORDINGS", 2)
     assert "more than 2 recordings" in faults(tmp_path)
     assert "more than 2 recordings" in faults(tmp_path / "t.csv")
     with (tmp_path / "t.csv").open("wb") as table:

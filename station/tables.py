@@ -1,24 +1,29 @@
-"""Tables as spreadsheets and people save them, and the faults found in them."""
+"""Tables as spreadsheets and people save them, in CSV or a workbook, and the faults found in them."""
 
 import csv
 import io
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from station.errors import StationError
 from station.spreadsheet import FORMULA_STARTS
 
 MAX_BYTES = 100_000_000
+MAX_CELLS = 20_000_000
 MAX_TITLE_ROWS = 50
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 DELIMITERS = "\t,;|"
 SAVE_AS_UTF8 = 'Save it as UTF-8 text ("CSV UTF-8" in a spreadsheet).'
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
 
@@ -44,16 +49,31 @@ class Faults(list[str]):
             raise StationError("\n  ".join([f"{data} has {len(faults):,} faults:", *faults[: self.SHOWN], *more]))
 
 
-@dataclass(frozen=True)
-class Row:
-    """`cells` has the columns that were asked for and that the table has, under their own names."""
+class Sheet(NamedTuple):
+    """A text file, or one named sheet of a workbook."""
 
     path: Path
+    text: str
+    name: str = ""
+
+    def line(self, number: int) -> str:
+        return f'{self.path}, sheet "{self.name}", row {number}' if self.name else f"{self.path}, line {number}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """`cells` has the columns that were asked for and that the table has, under their own names.
+
+    `others` has the remaining columns under their headers, if they were asked for.
+    """
+
+    sheet: Sheet
     line: int
     cells: Mapping[str, str]
+    others: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.path}, line {self.line}"
+        return self.sheet.line(self.line)
 
     def text(self, column: str) -> str:
         value = self.cells.get(column, "")
@@ -74,32 +94,60 @@ def fold_name(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
 
 
-def read_text(path: Path) -> str:
+def read_sheets(path: Path) -> list[Sheet]:
     """Bytes that are not UTF-8 matter only in a cell that is used, where `Row.text` reports them."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise StationError(f"{path}: larger than {MAX_BYTES // 10**6} MB. Split it.")
-        text = path.read_text("utf-8-sig", errors="replace")
+        with path.open("rb") as stream:
+            content = stream.read(min(path.stat().st_size or MAX_BYTES, MAX_BYTES) + 1)
     except OSError as error:
         raise StationError(f"{path}: {error.strerror}.") from error
-    if "\0" in text:
-        raise StationError(f"{path}: not UTF-8 text, but perhaps UTF-16 or a workbook. {SAVE_AS_UTF8}")
-    return unicodedata.normalize("NFC", text).translate(INVISIBLE)
+    if len(content) > MAX_BYTES:
+        raise StationError(f"{path}: larger than {MAX_BYTES // 10**6} MB. Split it.")
+    if content.startswith(WORKBOOK_STARTS):
+        from station import workbooks
+
+        texts = workbooks.read_sheets(path, content)
+    elif b"\0" in content:
+        raise StationError(f"{path}: not UTF-8 text, but perhaps UTF-16. {SAVE_AS_UTF8}")
+    else:
+        texts = {"": io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace").read()}
+    return [Sheet(path, unicodedata.normalize("NFC", text).translate(INVISIBLE), name) for name, text in texts.items()]
 
 
-def parse_table(
-    path: Path, text: str, columns: Mapping[str, Sequence[str]], required: Collection[str], faults: Faults
+def read_table(
+    source: Path | Sequence[Sheet],
+    columns: Mapping[str, Sequence[str]],
+    required: Collection[str],
+    faults: Faults,
+    others: bool = False,
 ) -> Table | None:
-    """None if no row near the top has the `required` columns. `columns` lists the headers of each, best first."""
-    for delimiter in DELIMITERS:
-        records = _records(path, text, delimiter)
+    """The rows under the first header with the `required` columns, from every sheet that has one. None if none has.
+
+    `columns` lists the headers of each column, best first. Case, spaces and punctuation in a header do not matter.
+    Rows that cannot be read go to `faults`.
+    """
+    sheets = read_sheets(source) if isinstance(source, Path) else source
+    tables = [table for sheet in sheets if (table := _parse(sheet, columns, required, faults, others))]
+    if not tables:
+        return None
+    found = {column for table in tables for column in table.columns}
+    return Table(tables[0].header, found, [row for table in tables for row in table.rows])
+
+
+def _parse(
+    sheet: Sheet, columns: Mapping[str, Sequence[str]], required: Collection[str], faults: Faults, others: bool
+) -> Table | None:
+    wanted = {column: [header_name(header) for header in headers] for column, headers in columns.items()}
+    lines = io.StringIO(sheet.text).readlines()
+    for delimiter in "\t" if sheet.name else DELIMITERS:
+        records = _records(sheet, lines, delimiter)
         try:
             for _, header in islice(records, MAX_TITLE_ROWS):
-                names = [_header_name(cell) for cell in header]
+                names = [header_name(cell) for cell in header]
                 places = {
                     column: found[0]
-                    for column, headers in columns.items()
-                    if (found := [names.index(name) for name in map(_header_name, headers) if name in names])
+                    for column, headers in wanted.items()
+                    if (found := [names.index(name) for name in headers if name in names])
                 }
                 if places.keys() >= set(required):
                     break
@@ -107,20 +155,25 @@ def parse_table(
                 continue
         except StationError:
             continue  # Quotes make no sense under the wrong delimiter.
-        for place in places.values():
-            if names.count(names[place]) > 1:
-                raise StationError(f'{path}: two columns are headed "{header[place]}". Rename one.')
-        return Table(header, places.keys(), list(_rows(path, records, header, places, delimiter, faults)))
+        rest = {cell: place for place, cell in enumerate(header) if others and cell and place not in places.values()}
+        counts = Counter(names)
+        for place in [*places.values(), *rest.values()]:
+            if names[place] and counts[names[place]] > 1:
+                raise StationError(f'{sheet.path}: two columns are headed "{header[place]}". Rename one.')
+        rows = [
+            Row(sheet, line, *({name: cells[place] for name, place in part.items()} for part in (places, rest)))
+            for line, cells in _body(sheet, records, header, delimiter, faults)
+        ]
+        return Table(header, places.keys(), rows)
     return None
 
 
-def _header_name(header: str) -> str:
+def header_name(header: str) -> str:
     return re.sub(r"[\W_]+", "", fold_name(header))
 
 
-def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _records(sheet: Sheet, lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row that is not blank, with its line."""
-    lines = io.StringIO(text).readlines()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     done = 0
     try:
@@ -132,7 +185,7 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
                 yield done + 1, cells
             done = reader.line_num
     except csv.Error as error:
-        raise StationError(f"{path}, line {done + 1}: a quote is not closed.") from error
+        raise StationError(f"{sheet.line(done + 1)}: a quote is not closed.") from error
 
 
 def _clean(cell: str) -> str:
@@ -140,22 +193,17 @@ def _clean(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
-def _rows(
-    path: Path,
-    records: Iterable[tuple[int, list[str]]],
-    header: list[str],
-    places: Mapping[str, int],
-    delimiter: str,
-    faults: Faults,
-) -> Iterator[Row]:
+def _body(
+    sheet: Sheet, records: Iterable[tuple[int, list[str]]], header: list[str], delimiter: str, faults: Faults
+) -> Iterator[tuple[int, list[str]]]:
     width = max(place for place, name in enumerate(header) if name) + 1
-    for line, cells in records:
+    for count, (line, cells) in enumerate(records):
+        if count * width > MAX_CELLS:
+            raise StationError(f"{sheet.path}: more than {MAX_CELLS:,} cells. Split it.")
         if any(cells[len(header) :]):
-            faults.append(
-                f"{path}, line {line}: more cells than the header has. Quote any cell that holds {delimiter!r}."
-            )
+            faults.append(f"{sheet.line(line)}: more cells than the header has. Quote any that holds {delimiter!r}.")
         elif cells[:width] != header[:width]:  # which tables that were joined repeat
-            yield Row(path, line, {name: cells[place] if place < len(cells) else "" for name, place in places.items()})
+            yield line, cells + [""] * (width - len(cells))
 
 
 class Numbers:
