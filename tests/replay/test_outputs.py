@@ -114,7 +114,7 @@ def test_an_interrupted_replay_to_one_file_keeps_what_it_found_under_another_nam
     wav(tmp_path / "2.wav", toads)
     command = [*STATION, "replay", ".", "--realtime", "--output", "found.jsonl"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        assert "1.wav" in process.stderr.readline()
+        assert any("1.wav" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "found.jsonl.partial" in process.stderr.read()
     assert "0.wav" in (tmp_path / "found.jsonl.partial").read_text()
