@@ -36,3 +36,10 @@ def database(request):
 def opened(database):
     with opened_ingestor(database) as both:
         yield both
+
+
+@pytest.fixture
+def survey(sqlite):
+    """Like `opened`, on SQLite alone."""
+    with opened_ingestor(sqlite) as both:
+        yield both

@@ -1,57 +1,128 @@
 """Exports from a station's state folder, by the same rules as at the centre."""
 
+import logging
+import secrets
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import astuple
+from functools import cache
 from pathlib import Path
 
-from station.centre.analysis.season import Hour
+from station.atomic import atomic_path
+from station.centre.analysis.evidence import UNDATED, Detections, Effort, Site, SiteEvidence
+from station.centre.analysis.hours import DetectedHour, Hour, ListenedHour, species_hours
+from station.centre.analysis.seasons import SiteFindings, judge_site
 from station.centre.export.source import Entry, Source
-from station.centre.ingest.context import History, Received
-from station.centre.ingest.tally import Tally
+from station.centre.ingest.context import History, Received, id_of
+from station.centre.ingest.deployment import Deployment
+from station.centre.ingest.tally import Listening, Tally
 from station.errors import StationError
 from station.link.journal.reader import read_journal
 from station.protocol.fields import Fields
-from station.protocol.records import from_fields
+from station.protocol.records import CallRecord, from_fields
+from station.protocol.sites import Sites
+
+log = logging.getLogger(__name__)
+
+SECRET_FILE = "export.secret"
 
 
-def journal_source(state_dir: Path, station: str | None = None) -> Source:
-    """Reads the journal twice: first for what later records say of earlier ones."""
-    histories: dict[str, History] = defaultdict(History)
-    labels: set[str] = set()
-    for _, received in _with_identity(read_journal(state_dir, correct=False)):
-        history, record = histories[received.station], received.record
-        if station not in (None, received.station):
-            continue
-        if record.type != "clock":
-            history.learn(received)
-        labels.update(history.context(received).deployment.labels)
-    if station and station not in histories:
-        raise StationError(f"{state_dir} has no station {station!r}. It has: {', '.join(histories) or 'none'}.")
+def journal_source(state_dir: Path, station: str | None = None, site: str | None = None) -> Source:
+    """All that the journal holds, or one station's or site's."""
+    journal = _Journal(state_dir, station, site)
+    return Source(journal.labels, journal.entries, cache(journal.findings), journal.hours, journal.secret)
 
-    def entries() -> Iterator[Entry]:
-        for record, received in _with_identity(read_journal(state_dir)):
+
+class _Journal:
+    """Is read more than once: first for what later records say of earlier ones."""
+
+    def __init__(self, state_dir: Path, station: str | None, site: str | None) -> None:
+        self._state_dir, self._station, self._only_site = state_dir, station, site
+        self._histories: dict[str, History] = defaultdict(History)
+        self._tallies: dict[Site, Tally] = defaultdict(Tally)
+        self._places, self._sites = Sites(), dict[tuple[str, Deployment], Site]()
+        labels: set[str] = set()
+        for _, received in _with_identity(read_journal(state_dir, correct=False)):
+            history = self._histories[received.station]
             if station in (None, received.station):
-                yield Entry(
-                    record, histories[received.station].context(received), histories[received.station].counts(received)
-                )
+                # The reader corrects the times.
+                if received.record.type != "clock":
+                    history.learn(received)
+                if (deployment := history.context(received).deployment).labels:
+                    labels.update(deployment.labels)
+                    self._site(received.station, deployment)
+        self.labels = sorted(labels)
+        names = dict.fromkeys(one.name for one in self._sites.values())
+        for kind, name, known in ("station", station, self._histories), ("site", site, names):
+            if name and name not in known:
+                raise StationError(f"{state_dir} has no {kind} {name!r}. It has: {', '.join(known) or 'none'}.")
 
-    def hours() -> Iterator[tuple[str, str, list[Hour]]]:
-        tally = Tally()
-        for entry in entries():
+    def entries(self) -> Iterator[Entry]:
+        return (entry for entry, _, _ in self._read())
+
+    def findings(self) -> list[SiteFindings]:
+        for entry, received, site in self._read():
             # A clip that was kept back is in a summary too.
-            if entry.counted and "seq" in entry.record:
-                tally.add(Received.of(entry.record), entry.context)
-        by_label = defaultdict(list)
-        for (name, deployment, night, hour), sums in tally.listening.items():
-            for label in deployment.labels if sums.clips else ():
-                counts = sums.clips, sums.seconds, tally.positives[name, deployment, label, night, hour].clips, 360
-                by_label[name, label].append(
-                    Hour(deployment, deployment.false_rate(label), night, hour, *counts, None, None)
-                )
-        for (name, label), found in sorted(by_label.items()):
-            yield name, label, found
+            if site and entry.counted and "seq" in entry.record:
+                self._tallies[site].add(received, entry.context)
+        sites = sorted(self._tallies, key=lambda site: site.name)
+        return [found for site in sites if (found := judge_site(_evidence(site, self._tallies[site]))).species]
 
-    return Source(sorted(labels), {}, entries, hours)
+    def hours(self, found: SiteFindings) -> dict[str, list[Hour]]:
+        tally = self._tallies[found.site]
+        listened = [
+            ListenedHour(
+                deployment, night, hour, sums.clips, sums.seconds, sums.temperature_sum, sums.temperature_clips
+            )
+            for (_, deployment, night, hour), sums in tally.listening.items()
+        ]
+        detected = [DetectedHour(*key[2:], sums.clips, sums.calls) for key, sums in tally.positives.items()]
+        return {species: species_hours(species, listened, detected) for species in found.species}
+
+    def secret(self) -> bytes:
+        path, fresh = self._state_dir / SECRET_FILE, secrets.token_hex(32).encode()
+        try:
+            if not path.exists():
+                with atomic_path(path) as draft:
+                    draft.write_bytes(fresh)
+            return path.read_bytes()
+        except OSError as error:
+            log.warning("Cannot keep %s (%s), so the next export will give other ids.", path, error.strerror)
+            return fresh
+
+    def _read(self) -> Iterator[tuple[Entry, Received, Site | None]]:
+        for record, received in _with_identity(read_journal(self._state_dir)):
+            if self._station in (None, received.station):
+                history = self._histories[received.station]
+                context = history.context(received)
+                site = self._site(received.station, context.deployment) if context.deployment.labels else None
+                name = site.name if site else None
+                if isinstance(received.record, CallRecord):
+                    record["id"] = id_of(received.record)
+                if self._only_site in (None, name):
+                    yield Entry(record, context, name, history.counts(received)), received, site
+
+    def _site(self, station: str, deployment: Deployment) -> Site:
+        if (station, deployment) not in self._sites:
+            place = self._places.locate(deployment.site_name or station, deployment.latitude, deployment.longitude)
+            fresh = Site(len(self._sites), place.name, station, place.latitude, place.longitude, deployment.timezone)
+            known = (site for site in self._sites.values() if site.name == place.name)
+            self._sites[station, deployment] = next(known, fresh)
+        return self._sites[station, deployment]
+
+
+def _evidence(site: Site, tally: Tally) -> SiteEvidence:
+    nights = defaultdict(list)
+    for (_, deployment, night, _), sums in tally.listening.items():
+        nights[deployment, night].append(astuple(sums))
+    efforts = [
+        Effort(deployment, night, len(hours), **vars(Listening(*map(sum, zip(*hours, strict=True)))))
+        for (deployment, night), hours in nights.items()
+    ]
+    efforts += [Effort(key[1], UNDATED, 1, **vars(sums)) for key, sums in tally.undated_listening.items()]
+    detections = [Detections(*key[2:], **vars(sums)) for key, sums in tally.detections.items()]
+    detections += [Detections(key[2], UNDATED, key[3], **vars(sums)) for key, sums in tally.undated_detections.items()]
+    return SiteEvidence(site, efforts, detections, [], [])
 
 
 def _with_identity(records: Iterator[Fields]) -> Iterator[tuple[Fields, Received]]:

@@ -1,12 +1,16 @@
 """What an export needs, whether from the centre's database or a station's journal."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import date
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from station.centre.analysis.season import Hour, Review
+from station.centre.analysis.evidence import Review
+from station.centre.analysis.hours import Hour
+from station.centre.analysis.seasons import SiteFindings
 from station.centre.ingest.context import RecordContext
 from station.protocol.fields import Fields
+
+if TYPE_CHECKING:
+    from station.centre.review.calls import Call
 
 
 class Entry(NamedTuple):
@@ -14,13 +18,21 @@ class Entry(NamedTuple):
 
     record: Fields
     context: RecordContext
+    site: str | None
     counted: bool
 
 
 class Source(NamedTuple):
-    """`reviews` go by station and label. `hours` gives each station and label with its hours."""
+    """Each part is read when it is asked for. `hours` go by species, and `call_reviews` by station and call id.
+
+    `reviewed` gives each call that has a review, with its excerpt's sound. `secret` hides names in what is published.
+    """
 
     labels: list[str]
-    reviews: Mapping[tuple[str, str], Mapping[date, Review]]
     entries: Callable[[], Iterator[Entry]]
-    hours: Callable[[], Iterator[tuple[str, str, list[Hour]]]]
+    findings: Callable[[], list[SiteFindings]]
+    hours: Callable[[SiteFindings], Mapping[str, list[Hour]]]
+    secret: Callable[[], bytes]
+    has_reviews: bool = False
+    call_reviews: Callable[[], Mapping[tuple[str, str], Review]] = dict
+    reviewed: Callable[[], Iterator[tuple["Call", bytes]]] = lambda: iter(())
