@@ -23,11 +23,16 @@ def released(request, tmp_path):
     return url
 
 
+def as_released(record):
+    """Release 0.1 exported no site and no call's id, and called all of a confirmed night's records confirmed."""
+    return {name.removeprefix("night_"): value for name, value in record.items() if name not in ("site", "id")}
+
+
 def test_a_released_database_opens_whole(released):
     with opened_ingestor(released) as (ingestor, engine), engine.connect() as connection:
         for name, options in ("export", {}), ("export-every-replay", {"every_replay": True}):
             lines = (FROZEN / f"{name}.jsonl").read_text().splitlines()
-            assert exported(engine, **options) == [json.loads(line) for line in lines]
+            assert list(map(as_released, exported(engine, **options))) == [json.loads(line) for line in lines]
         for stored in EXPECTED["stored"]:
             receipt = ingestor.journals[stored["station"], stored["journal"]].receipt()
             assert json.loads(receipt.encode()) | {"station": stored["station"]} == stored
