@@ -5,10 +5,10 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint deploy/constraints.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends
-TEST_PACKAGES := chromium chromium-driver espeak-ng git libasound2-plugins libportaudio2 mosquitto mosquitto-clients openssl \
-	postgresql pulseaudio pulseaudio-utils systemd
+TEST_PACKAGES := chromium chromium-driver espeak-ng git libasound2-plugins libportaudio2 mosquitto mosquitto-clients \
+	openssl postgresql prometheus pulseaudio pulseaudio-utils systemd
 # What ecologists run on their laptops.
-PORTABLE := $(addprefix --package station.,replay centre training link)
+PORTABLE := $(addprefix --package station.,replay centre training link fleet)
 
 .PHONY: demo test model lint setup packages
 
@@ -25,11 +25,16 @@ lint: setup
 	$(BIN)/mypy
 	$(foreach platform,win32 darwin,$(BIN)/mypy --platform $(platform) --cache-dir .mypy_cache/$(platform) $(PORTABLE) &&) true
 
-setup: packages .venv/.test
+setup: packages .venv/.test .venv/axe
 
 packages:
 	@test "$$(dpkg-query --show --showformat='$${db:Status-Status}\n' $(TEST_PACKAGES) 2>&1 | sort -u)" = installed \
 		|| { $(APT) $(TEST_PACKAGES); }
+
+# The accessibility checks that the browser tests run.
+.venv/axe: | $(BIN)/pip
+	@command -v npm >/dev/null || { $(APT) npm; }
+	npm install --silent --no-save --no-package-lock --prefix $@ axe-core@4.14.1
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(APT) python3-venv; }
