@@ -1,6 +1,6 @@
 """The user's spreadsheet of deployments: which recorder or folder stood where, and when."""
 
-# ruff: noqa: DTZ (these times are local, and get their zone later)
+# ruff: noqa: DTZ001, DTZ901 (these times are local, and get their zone later)
 
 import re
 from collections.abc import Callable, Sequence

@@ -1,6 +1,6 @@
 """The time, position and serial number in a recording's name."""
 
-# ruff: noqa: DTZ (these times are local, and get their zone later)
+# ruff: noqa: DTZ001, DTZ007 (these times are local, and get their zone later)
 
 import re
 from collections.abc import Iterator
