@@ -36,18 +36,18 @@ if [ "$(readlink "$prefix/current")" = a ]; then new=b old=a; else new=a old=b; 
 "$prefix/$new/bin/pip" install --quiet --constraint "$source_dir/deploy/constraints.txt" "$source_dir"
 
 echo "Compiling the detector for this processor, which can take several minutes."
+# As root, so that the kernels lie beside the code, where a station whose card has turned read-only still finds them.
 cd /
-runuser -u anuran -- env -i HOME="$state" "$prefix/$new/bin/python" -c '
-from station.detect.detector import warm_up
-from station.detect.model import Model
-warm_up(Model.load())'
+"$prefix/$new/bin/station" bench --seconds 1 >/dev/null
 
-install -D -m 644 "$source_dir/systemd/anuran-station.service" /etc/systemd/system/anuran-station.service
+for unit in anuran-station anuran-card; do
+    install -D -m 644 "$source_dir/systemd/$unit.service" "/etc/systemd/system/$unit.service"
+done
 sync
 ln -sfn "$new" "$prefix/current"
 ln -sfn "$prefix/current/bin/station" /usr/local/bin/station
 if command -v systemctl >/dev/null; then
-    systemctl enable --quiet anuran-station
+    systemctl enable --quiet anuran-station anuran-card
 fi
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload
@@ -56,7 +56,8 @@ fi
 rm -rf "${prefix:?}/$old"
 
 cat <<END
-Installed. Next:
+Installed. This card can be imaged and copied, and each copy given a folder from \`station fleet add\`.
+Or set it up by hand:
     sudo nano $settings
     sudo systemctl stop anuran-station
     sudo -u anuran station doctor --config $settings

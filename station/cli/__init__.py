@@ -11,7 +11,20 @@ import click
 
 from station.errors import StationError
 
-COMMANDS = ["demo", "run", "replay", "features", "train", "evaluate", "study", "centre", "export", "doctor", "bench"]
+COMMANDS = [
+    "demo",
+    "run",
+    "replay",
+    "features",
+    "train",
+    "evaluate",
+    "study",
+    "centre",
+    "export",
+    "fleet",
+    "doctor",
+    "bench",
+]
 
 
 def _explain(error: Exception) -> str:

@@ -27,13 +27,30 @@ MAX_WAITING_MESSAGES = 32
 PERCENT_STEP = 20  # A metered link pays for each report.
 
 
+def in_force(config: Config) -> Config:
+    """The file's settings with the update that the station has taken, if any. It writes nothing."""
+    store = _open_store(config)
+    return _applied(config, store, store.kept.taken[-1]) if store.kept.taken else config
+
+
+def _open_store(config: Config) -> UpdateStore:
+    return UpdateStore(config.link.state_dir / "updates", config.link.station_id, config.fleet.public_key or "")
+
+
+def _applied(config: Config, store: UpdateStore, update: Update) -> Config:
+    tables = update.tables
+    if update.model:
+        tables.setdefault("detect", {})["model_dir"] = store.bundle(update.model)
+    return config.updated(tables)
+
+
 class Updates:
     """Any thread may call any method. All work is done on a thread of its own, which `start` begins."""
 
     def __init__(self, config: Config) -> None:
         """`config` is what the station's own file says."""
         self._config, self._station = config, config.link.station_id
-        self._store = UpdateStore(config.link.state_dir / "updates", self._station, config.fleet.public_key or "")
+        self._store = _open_store(config)
         self._lock = threading.RLock()
         self._messages: queue.Queue[Message | None] = queue.Queue(MAX_WAITING_MESSAGES)
         self._closed = False
@@ -47,7 +64,7 @@ class Updates:
     def current(self) -> Config:
         """The settings with the update in force. Raises StationError if the two do not fit."""
         taken = self._store.kept.taken
-        return self._applied(taken[-1]) if taken else self._config
+        return _applied(self._config, self._store, taken[-1]) if taken else self._config
 
     def go_back(self, reason: str) -> bool:
         """Drop the update in force, and say whether there was one."""
@@ -151,7 +168,8 @@ class Updates:
         if not update.model or self._store.bundle(update.model).exists():
             return True
         if not self._download:
-            self._applied(update)  # Settings that do not fit are refused before megabytes are paid for.
+            # Settings that do not fit are refused before megabytes are paid for.
+            _applied(self._config, self._store, update)
             self._store.remove_unused_models()
             self._download = Download(update.model, self._store.parts(update.model), link, self._offer)
             self._refusal = self._store.kept.refusal
@@ -170,7 +188,7 @@ class Updates:
         self._download = None
 
     def _take(self, update: Update) -> None:
-        config = self._applied(update)
+        config = _applied(self._config, self._store, update)
         # Written down first: if trying it kills the process, the next starts must know whom to blame.
         with self._lock:
             if self._closed:
@@ -186,12 +204,6 @@ class Updates:
         finally:
             self._trying = None
         log.info("Running update %d.", update.number)
-
-    def _applied(self, update: Update) -> Config:
-        tables = update.tables
-        if update.model:
-            tables.setdefault("detect", {})["model_dir"] = self._store.bundle(update.model)
-        return self._config.updated(tables)
 
     def _refuse(self, reason: str, message: str = "") -> None:
         refusal = Refusal(reason=reason[:500], message=message)

@@ -1,0 +1,1 @@
+"""A fleet from a desk: keys, certificates, cards and signed updates."""
