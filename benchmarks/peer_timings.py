@@ -1,6 +1,6 @@
 """Times the peers on one thread, in their own environment. `peers.py` runs it.
 
-    python benchmarks/peer_timings.py SAMPLES.npy
+    python benchmarks/peer_timings.py SAMPLES.npy [PEER...]
 
 It prints the CPU microseconds that each takes for 10 ms of sound. The samples are mono, at 16 kHz.
 """
@@ -10,9 +10,7 @@ import json
 import sys
 import time
 
-import essentia.standard as essentia
 import numpy as np
-import opensmile
 from ai_edge_litert.interpreter import Interpreter
 
 RATE = 16_000
@@ -46,6 +44,8 @@ def birdnet(samples):
 
 def essentia_chain(samples):
     """Spectrum, centroid, moments, flatness, LPC, pitch and harmonic peaks, on our frames."""
+    import essentia.standard as essentia
+
     window, spectrum = essentia.Windowing(type="hamming", size=480, zeroPadding=32), essentia.Spectrum(size=512)
     centroid, moments = essentia.Centroid(range=RATE / 2), essentia.CentralMoments(range=RATE / 2)
     flatness, predictor = essentia.Flatness(), essentia.LPC(order=12, sampleRate=RATE)
@@ -67,10 +67,13 @@ def essentia_chain(samples):
 
 
 def opensmile_descriptors(samples):
+    import opensmile
+
     smile = opensmile.Smile(opensmile.FeatureSet.eGeMAPSv02, opensmile.FeatureLevel.LowLevelDescriptors)
     return least_microseconds(lambda: smile.process_signal(samples, RATE), len(samples) / 160)
 
 
 if __name__ == "__main__":
     sound = np.load(sys.argv[1])
-    print(json.dumps({peer.__name__: peer(sound) for peer in (birdnet, essentia_chain, opensmile_descriptors)}))
+    peers = {peer.__name__: peer for peer in (birdnet, essentia_chain, opensmile_descriptors)}
+    print(json.dumps({name: peers[name](sound) for name in sys.argv[2:] or peers}))

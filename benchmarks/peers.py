@@ -28,16 +28,25 @@ from station.detect.scorer import Scorer
 from station.features.extractor import extract
 
 HOUR_FRAMES = 360_000
-PEERS = ["ai-edge-litert==2.4.1", "essentia==2.1b6.dev1389", "opensmile==2.6.0"]
+INTERPRETER = "ai-edge-litert==2.4.1"
+EXTRACTORS = ["essentia==2.1b6.dev1389", "opensmile==2.6.0"]
 
 
-def peer_python(folder: Path) -> Path:
+def peer_python(folder: Path, extractors: bool = True) -> Path:
     python = folder / "bin" / "python"
     if not python.exists():
         venv.create(folder, with_pip=True)
-    for packages in (PEERS, ["--no-deps", "birdnetlib==0.18.1"]):
+    for packages in ([INTERPRETER, *EXTRACTORS * extractors], ["--no-deps", "birdnetlib==0.18.1"]):
         subprocess.run([python, "-m", "pip", "install", "--quiet", "--quiet", *packages], check=True)
     return python
+
+
+def time_peers(python: Path, samples: np.ndarray, *names: str) -> dict[str, float]:
+    """CPU microseconds for 10 ms of these samples, which are at 16 kHz."""
+    script = Path(__file__).with_name("peer_timings.py")
+    with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+        np.save(file.name, samples)
+        return json.loads(subprocess.check_output([python, script, file.name, *names]))
 
 
 def an_hour(folder: Path) -> np.ndarray:
@@ -76,10 +85,8 @@ def main() -> None:
     rows = extract(minute, model.features)
 
     with tempfile.TemporaryDirectory() as scratch:
-        np.save(f"{scratch}/minute.npy", minute)
         soundfile.write(f"{scratch}/hour.wav", hour, 48_000, "PCM_16")
-        script = Path(__file__).with_name("peer_timings.py")
-        peers = json.loads(subprocess.check_output([python, script, f"{scratch}/minute.npy"]))
+        peers = time_peers(python, minute)
         command = [sys.executable, "-m", "station", "replay", f"{scratch}/hour.wav", "--format", "jsonl"]
         replay = least_microseconds(lambda: subprocess.run(command, capture_output=True, check=True), HOUR_FRAMES)
     features = least_microseconds(lambda: extract(minute, model.features), len(rows))

@@ -139,7 +139,7 @@ class Site(Table):
 
 class Detect(Table):
     model_dir: UserPath | None = None
-    thresholds: Annotated[dict[str, Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_as_thresholds)] = {}
+    thresholds: Annotated[dict[str, Annotated[float, Field(gt=0, lt=1)]], BeforeValidator(_as_thresholds)] = {}
 
 
 class Sensors(Table):

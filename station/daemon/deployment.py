@@ -28,9 +28,7 @@ class Deployment:
 
         `max_load` is the share of a core that it may take.
         """
-        model = Model.load(config.detect.model_dir)
-        if config.detect.thresholds:
-            model = model.with_thresholds(config.detect.thresholds)
+        model = Model.load(config.detect.model_dir).with_thresholds(config.detect.thresholds)
         deployment = cls(config, model, tuple(model.labels[i] for i in choose_labels(model, config.site.species)))
         try:
             from_fields(as_fields(deployment.record()))

@@ -36,7 +36,3 @@ def fixed_types(compiled: Any) -> Callable[..., Any]:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It is cached as a part of them."""
     return numba.njit(**_OPTIONS, **_CALLED_BY_KERNELS_ONLY)(function)
-
-
-def clear_cache() -> None:
-    """Nothing calls for this any more: a damaged file in the cache is passed over."""

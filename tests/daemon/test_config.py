@@ -47,7 +47,7 @@ def test_options_override_the_environment_which_overrides_the_file(load, monkeyp
         ('[site]\nhours = "21:00 to 03:00"', "need a timezone"),
         ("[saved]\nper_night = true", "[saved] per_night: Input should be a valid integer"),
         ('[link]\nstate_dir = "~frogs/x"', "[link] state_dir: "),
-        ('[detect]\nthresholds = {"Bufo bufo" = 90}', "[detect] thresholds: Input should be less than or equal to 1"),
+        ('[detect]\nthresholds = {"Bufo bufo" = 90}', "[detect] thresholds: Input should be less than 1"),
         ('[audio]\ndevice = "udp://127.0.0.1:5000"', "[audio] device: give a stream as rtsp://"),
         ('[link]\nstation_id = "a/b"', "[link] station_id: "),
     ],
@@ -81,10 +81,10 @@ def test_a_name_that_looks_like_a_number_stays_as_it_was_typed(load, typed):
 
 
 def test_thresholds_read_the_same_from_a_table_and_from_the_environment(load, monkeypatch):
-    expected = load('[detect.thresholds]\n"Bufo bufo" = 0.9\n"Hyla meridionalis" = 1').detect.thresholds
-    monkeypatch.setenv("ANURAN_DETECT_THRESHOLDS", "Bufo bufo=0.9, Hyla meridionalis = 1")
+    expected = load('[detect.thresholds]\n"Bufo bufo" = 0.9\n"Hyla meridionalis" = 0.8').detect.thresholds
+    monkeypatch.setenv("ANURAN_DETECT_THRESHOLDS", "Bufo bufo=0.9, Hyla meridionalis = 0.8")
     monkeypatch.setenv("ANURAN_HOME_ASSISTANT_DISCOVERY", "true")
-    assert load("").detect.thresholds == expected == {"Bufo bufo": 0.9, "Hyla meridionalis": 1}
+    assert load("").detect.thresholds == expected == {"Bufo bufo": 0.9, "Hyla meridionalis": 0.8}
     assert load("").home_assistant.discovery
 
 

@@ -126,8 +126,8 @@ def test_a_duty_cycle_listens_for_its_share_even_on_a_clock_that_is_not_set(worl
 
 
 def test_the_deployment_gives_the_sites_name_and_the_thresholds_in_force(world, toads):
-    records = world.run(toads, site={"name": "Laguna Dulce"}, detect={"thresholds": {MIDWIFE.lower(): 1}})
-    assert records[1]["site"] == "Laguna Dulce" and records[1]["thresholds"][MIDWIFE] == 1
+    records = world.run(toads, site={"name": "Laguna Dulce"}, detect={"thresholds": {MIDWIFE.lower(): 0.9999}})
+    assert records[1]["site"] == "Laguna Dulce" and records[1]["thresholds"][MIDWIFE] == 0.9999
     assert set(records[1]["thresholds"]) == set(records[1]["labels"])
     assert MIDWIFE not in of("clip", records)[0]["labels"]
 

@@ -13,7 +13,7 @@ from station.excerpts.sound import AFTER_SECONDS, BEFORE_SECONDS
 from station.protocol.records import CallRecord
 
 HISTORY_SECONDS = 10  # A call is reported after its end, which in a chorus is seconds after its start.
-FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 15, 120
+PAUSE_SECONDS = 180
 
 
 class Cut(NamedTuple):
@@ -28,7 +28,7 @@ class Cut(NamedTuple):
 
 
 class ExcerptCutter:
-    """Passes `keep` a label's first call at once, and then the best of ever longer stretches of calling.
+    """Passes `keep` a label's first call at once, and then the best of every three minutes of its calling.
 
     An excerpt costs as much as 20 s of listening. This copies no samples, so the detector's thread can run it.
     """
@@ -40,7 +40,7 @@ class ExcerptCutter:
         self._waiting: dict[str, tuple[CallRecord, float]] = {}
         self._covered: dict[str, float] = {}
         self._held: dict[str, Cut] = {}
-        self._pauses: dict[str, tuple[float, float]] = {}  # when each label's pause ends, and how long it is
+        self._pause_ends: dict[str, float] = {}
 
     def offer(self, call: CallRecord, position: float) -> None:
         """Consider a call that starts `position` seconds into the stretch."""
@@ -64,7 +64,7 @@ class ExcerptCutter:
         self._release(float("inf"))
         self._samples = 0
         self._covered.clear()
-        self._pauses.clear()
+        self._pause_ends.clear()
 
     def _cut(self, started_by: float) -> None:
         for call, position in [waiting for waiting in self._waiting.values() if waiting[1] <= started_by]:
@@ -77,8 +77,6 @@ class ExcerptCutter:
 
     def _release(self, now: float) -> None:
         for label in list(self._held):
-            ends, length = self._pauses.get(label, (0, 0))
-            if now >= ends:
-                length = min(2 * length, LONGEST_PAUSE_SECONDS) if now < ends + length else FIRST_PAUSE_SECONDS
-                self._pauses[label] = now + length, length
+            if now >= self._pause_ends.get(label, 0):
+                self._pause_ends[label] = now + PAUSE_SECONDS
                 self._keep(self._held.pop(label))

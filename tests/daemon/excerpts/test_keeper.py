@@ -17,7 +17,7 @@ from station.daemon.excerpts.cutter import ExcerptCutter
 from station.daemon.excerpts.saved import SavedAudio
 from station.protocol.excerpts import Excerpt
 from station.protocol.fields import format_time
-from station.protocol.receipts import ExcerptReceipt
+from station.protocol.receipts import Receipt
 from station.protocol.records import CallRecord, call_id
 from tests.daemon.world import MIDWIFE, RATE, of
 from tests.support import program
@@ -32,7 +32,8 @@ def call(score, start):
 
 
 @pytest.mark.parametrize("block_samples", [10, 500])
-def test_the_first_call_is_cut_at_once_and_then_the_best_of_each_pause(block_samples):
+def test_the_first_call_is_cut_at_once_and_then_the_best_of_each_pause(block_samples, monkeypatch):
+    monkeypatch.setattr("station.daemon.excerpts.cutter.PAUSE_SECONDS", 15)
     kept, calls = [], {1.0: 0.6, 10.0: 0.7, 11.0: 0.9, 16.0: 0.8, 29.0: 0.6}
     cutter = ExcerptCutter(lambda cut: kept.append((cut.call.score, cut.offset, *cut.samples()[[0, -1]], now)))
     for samples in np.arange(30_000, dtype=np.float32).reshape(-1, block_samples):
@@ -83,7 +84,7 @@ def test_a_calls_sound_is_saved_under_its_id_and_leaves_only_if_allowed(world, t
 
     def wait():
         until(lambda: heard.json("call") and list(tmp_path.glob("audio/*/*/*.ogg")))
-        broker.publish("anuran/v1/pond/stored", ExcerptReceipt(excerpts=["0" * 16]).encode())  # A centre is there.
+        broker.publish("anuran/v1/pond/stored", Receipt(journal="0", through=0).encode())  # A centre is there.
         until(lambda: not send_audio or any(topic.endswith("/excerpt") for topic, _ in heard.messages))
 
     with Mosquitto(tmp_path) as broker, Subscriber(broker.port) as heard:
