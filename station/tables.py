@@ -40,7 +40,7 @@ class Faults(list[str]):
         except StationError as error:
             self.append(str(error))
 
-    def raise_any(self, data: Path) -> None:
+    def raise_any(self, data: Path | str) -> None:
         faults = list(dict.fromkeys(self))
         if len(faults) == 1:
             raise StationError(faults[0])

@@ -23,8 +23,9 @@ def read_sheets(path: Path, content: bytes) -> dict[str, str]:
         if content.startswith(b"PK"):
             _check_size(path, content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        has_merges = b"opendocument" not in content[:100]  # calamine cannot tell LibreOffice's.
         return {
-            sheet.name: _as_text(path, book.get_sheet_by_name(sheet.name))
+            sheet.name: _as_text(path, book.get_sheet_by_name(sheet.name, load_merged_cells=has_merges), has_merges)
             for sheet in book.sheets_metadata
             if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
         }
@@ -53,15 +54,18 @@ def _check_cells(path: Path, rows: int, columns: int) -> None:
         raise StationError(f"{path}: a sheet spans {rows:,} rows and {columns:,} columns. Delete its stray cells.")
 
 
-def _as_text(path: Path, sheet: Any) -> str:
+def _as_text(path: Path, sheet: Any, has_merges: bool) -> str:
     _check_cells(path, *(last + 1 for last in sheet.end or (0, 0)))
     text = io.StringIO()
-    rows = ([_cell(value) for value in row] for row in sheet.to_python(skip_empty_area=False))
+    rows = [[_cell(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
+        for row in rows[top + 1 : bottom + 1]:  # A cell that spans several rows holds for each.
+            row[left : left + 1] = rows[top][left : left + 1]
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
     return text.getvalue()
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, timedelta):
-        return f"{value.total_seconds():+g}s"
+        return f"{value.total_seconds():+.0f}s"
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

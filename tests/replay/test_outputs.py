@@ -1,4 +1,5 @@
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from filelock import FileLock
 
 from tests.support import STATION
 from tests.support.mosquitto import until
@@ -108,17 +110,70 @@ def test_a_stopped_replay_leaves_no_worker_and_resumes_where_it_left_off(replay,
     assert not list(Path("out").glob(".*.part"))
 
 
-def test_an_interrupted_replay_to_one_file_keeps_what_it_found_under_another_name(tmp_path, toads):
-    wav(tmp_path / "0.wav", np.zeros(160))
-    (tmp_path / "1.wav").touch()
-    wav(tmp_path / "2.wav", toads)
+def test_a_second_replay_to_one_output_is_refused_and_a_closed_terminal_keeps_what_was_found(replay, toads):
+    wav(Path("0.wav"), np.zeros(160))
+    Path("1.wav").touch()
+    wav(Path("2.wav"), toads)
     command = [*STATION, "replay", ".", "--realtime", "--output", "found.jsonl"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(1, signal.SIG_DFL)
+    ) as process:
         assert any("1.wav" in line for line in process.stderr)
-        process.send_signal(signal.SIGINT)
+        assert "Another replay is writing" in replay("0.wav", "--output", "found.jsonl", status=1).log
+        process.send_signal(signal.SIGHUP)
         assert "found.jsonl.partial" in process.stderr.read()
-    assert "0.wav" in (tmp_path / "found.jsonl.partial").read_text()
-    assert not (tmp_path / "found.jsonl").exists()
+    assert "0.wav" in Path("found.jsonl.partial").read_text()
+    assert not Path("found.jsonl").exists()
+    with FileLock("out/.station-replay.lock"):
+        assert "Another replay is writing" in replay("0.wav", "--output", "out", status=1).log
+
+
+def test_a_full_disk_keeps_what_was_found_in_whole_lines(replay, toads):
+    whole = replay(wav(Path("a.wav"), toads), "--format", "jsonl").out
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    command = [*STATION, "replay", "a.wav", "--output", "found.jsonl"]
+    done = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        check=False,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) - 10, limits[1])),
+    )
+    kept = Path("found.jsonl.partial").read_text()
+    assert (done.returncode, kept[-2:]) == (1, "}\n")
+    assert whole.startswith(kept)
+    assert "found.jsonl.partial" in done.stderr
+
+
+def test_a_long_name_an_unreadable_folder_or_a_blocked_result_stops_no_other(replay, monkeypatch):
+    for name in "é" * 119 + "1.wav", "é" * 119 + "2.wav", "blocked/a.wav", "closed/deep/a.wav", "z.wav":
+        wav(Path("card", name))
+    Path("out").mkdir()
+    Path("out/blocked").touch()
+
+    def refusing(function):
+        def call(path, **options):  # The tests may run as root, whom no permission stops.
+            if "closed/" in str(path):
+                raise PermissionError(13, "Permission denied", str(path))
+            return function(path, **options)
+
+        return call
+
+    for name in "scandir", "lstat", "stat":
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+    log = replay("card", "--output", "out", status=1).log
+    assert "closed/deep: Permission denied" in log
+    assert "so the result is not written" in log
+    assert len(results("out")) == 3
+    assert "Passed over 3 files" in replay("card", "--output", "out", status=1).log
+
+
+def test_a_csv_file_with_accents_tells_a_spreadsheet_its_encoding(replay):
+    for _ in range(2):
+        replay(wav(Path("Doñana.wav")), "--output", "found.csv")
+    replay("Doñana.wav", wav(Path("a.wav")), "--output", "out")
+    assert Path("found.csv").read_bytes()[:8] == results("out")["Doñana.wav.station.csv"][:8] == b"\xef\xbb\xbftype,"
+    assert results("out")["a.wav.station.csv"].startswith(b"type,")
 
 
 def test_the_released_ledger_resumes_and_the_released_columns_keep_their_places(replay):

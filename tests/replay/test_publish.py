@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -6,11 +7,16 @@ import soundfile
 
 from station.audio.files.identity import source_id
 from station.centre.ingest.ingestor import Message
+from station.cli.replay_options import ReplayOptions
 from station.link.journal.reader import read_journal
 from station.protocol import topics
+from station.protocol.records import as_fields
+from station.replay.inputs import find_inputs
+from station.replay.progress import Tally
+from station.replay.run import hear
 from tests.support.centre import exported, opened_ingestor
 from tests.support.mosquitto import Mosquitto, Subscriber
-from tests.support.recordings import audiomoth, guano, tone, wav, write
+from tests.support.recordings import audiomoth, guano, tone, triggered, wav, write
 
 LINK = ("--station-id", "pond", "--state-dir", "state", "--format", "jsonl")
 
@@ -68,3 +74,43 @@ def test_a_source_is_its_sound_and_channel_whatever_the_name_tags_or_container(t
     silent = [wav(tmp_path / f"2027040{day}_213000.wav", np.zeros(100)) for day in (1, 2)]
     sources = [source_id(path, None) for path in (plain, other, stereo, *silent)]
     assert len({*sources, source_id(stereo, 1), source_id(stereo, 2)}) == 7
+
+
+def test_a_source_is_what_the_release_called_it(tmp_path):
+    frozen = Path(__file__).parents[1] / "fixtures/release_0_1"
+    records = map(json.loads, (frozen / "journals/replay.export.jsonl").read_text().splitlines())
+    sources = {record["file"]: record["source"] for record in records if record["type"] == "deployment"}
+    assert len(sources) == 3
+    assert {file: source_id(frozen / "replay" / file) for file in sources} == sources
+    expanded = triggered(tmp_path / "031300T.WAV", tone(9), [(2, 3)])
+    assert source_id(tmp_path / "031300T.WAV") == source_id(wav(tmp_path / "expanded.wav", expanded))
+
+
+def test_a_damaged_file_gives_the_screen_and_the_centre_all_that_can_be_heard(replay, toads):
+    content = write(Path("a.flac"), toads).read_bytes()
+    Path("a.flac").write_bytes(content[:100_000] + bytes(9000) + content[109_000:])
+    run = replay("a.flac", *LINK, status=1)
+    deployment, *sent, closing = read_journal(Path("state"))
+    assert (run.records[-1]["end"], deployment["seconds"]) == (40, 40)
+    assert deployment["source"].startswith("damaged-")
+    assert len(sent) == len(run.records) == closing["records"]
+
+
+def test_plain_python_gets_the_records_that_the_centre_does_and_realtime_the_same_source(replay, toads):
+    wav(Path("card/a.wav"), toads[:200_000])
+    write(Path("card/b.mp3"), toads[:4000])
+    Path("card/c.wav").touch()
+    triggered(Path("card/dT.WAV"), tone(), [])
+    replay("card", *LINK, status=1)
+    tally = Tally()
+    with hear(find_inputs([Path("card")], tally.fault), ReplayOptions(()).settings(), tally, jobs=2) as recordings:
+        heard = [as_fields(record) for _, records in recordings for record in records]
+
+    def lasting(records):
+        passing = dict.fromkeys(("replay", "finished", "station", "journal", "seq"))
+        return [record | passing for record in records]
+
+    assert lasting(heard) == lasting(read_journal(Path("state")))
+    assert (tally.failed, heard[-1]["records"]) == (1, 0)
+    replay("card/b.mp3", "--realtime", "--state-dir", "live")
+    assert {record["source"] for record in read_journal(Path("live"))} == {heard[-3]["source"]}

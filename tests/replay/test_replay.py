@@ -2,24 +2,29 @@ import csv
 import io
 import os
 import pty
+import re
 import subprocess
 import sys
 import termios
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from station.cli.replay_options import ReplayOptions
 from station.detect.detector import Detector
 from station.detect.model import Model
+from station.errors import StationError
 from station.protocol.fields import format_time
 from station.protocol.records import as_fields, as_record
+from station.replay import run as running
+from station.replay import workers
 from station.training.data.dataset import load_dataset
 from tests.support import STATION, station
-from tests.support.recordings import audiomoth, guano, tone, wav, write
+from tests.support.recordings import audiomoth, guano, tone, triggered, wav, write
 
 MIDWIFE, NATTERJACK = "Alytes obstetricans", "Epidalea calamita"
 JSONL = ("--format", "jsonl")
@@ -199,6 +204,13 @@ def test_a_terminal_gets_a_progress_bar_and_results_stay_clean(tmp_path):
         ([".", "--timezone", "Madrid"], 1, "neither a zone"),
         ([".", "--species", "Rana"], 1, 'no species "Rana"'),
         ([".", "--model", "nothing"], 1, "not a model bundle"),
+        ([".", "--start", "2027-04-02T21:30Z"], 1, "--start belongs to one recording"),
+        (["a.wav", "--start", "2027-04-02T21:30"], 2, "--start needs a zone"),
+        ([".", "--threshold", "natterjack=90"], 2, "needs a score"),
+        ([".", "--threshold", "Rana=0.9"], 1, 'no species "Rana"'),
+        ([".", "--deployments", "gone.csv"], 1, "gone.csv: No such file"),
+        ([".", "--model", "a", "--model", "b"], 2, "--model"),
+        ([], 2, "Missing argument"),
         ([".", "--latitude", "37"], 2, "go together"),
         ([".", "--jobs", "2", "--realtime"], 2, "only one of"),
         ([".", "--station-id", "pond"], 2, "--station-id needs --broker"),
@@ -221,3 +233,77 @@ def test_several_jobs_give_the_same_output_in_the_same_order(replay, toads, tmp_
     done = station("replay", "card", "--format", "raven", "--jobs", 3, check=False)
     assert (done.returncode, done.stdout) == replay("card", "--format", "raven", status=1)[:2]
     assert "card/20.wav: the file is empty" in done.stderr
+
+
+def test_all_cores_are_used_unless_there_is_little_to_hear(replay, monkeypatch):
+    asked = []
+    monkeypatch.setattr(running, "_cores", lambda: 3)
+    monkeypatch.setattr(workers, "local_processes", lambda jobs, _: nullcontext(lambda _: asked.append(jobs) or []))
+    for number in range(4):
+        wav(Path(f"short/{number}.wav"))
+        wav(Path(f"long/{number}.wav"), np.zeros(600_000))
+    assert "Replayed 4 files" in replay("short").log
+    replay("long")
+    assert asked == [3]
+
+
+def test_csv_gives_local_time_night_and_model_and_the_summary_nights_and_best_scores(replay, toads):
+    wav(Path("card/20250403_013000.wav"), toads)
+    wav(Path("card/20250403_213000.wav"), toads)
+    run = replay("card", "--format", "csv", "--timezone", "Europe/Madrid", "--calls-only", "--species", "natterjack")
+    rows = list(csv.DictReader(io.StringIO(run.out)))
+    assert {(row["type"], row["common_name"], row["model"]) for row in rows} == {
+        ("call", "Natterjack toad", Model.load().id)
+    }
+    assert all(rows[0][name] for name in rows[0].keys() - {"latitude", "longitude", "serial", "site"})
+    assert (rows[0]["local_time"][:17], rows[0]["local_time"][-6:]) == ("2025-04-03T01:30:", "+02:00")
+    assert (rows[0]["night"], rows[-1]["night"]) == ("2025-04-02", "2025-04-03")
+    assert re.search(r"best score (0\.9\d|1\.00), 2 nights: 2025-04-02, 2025-04-03 \(Natterjack toad\)", run.log)
+
+
+def test_a_card_that_spans_a_change_of_clocks_or_gives_no_local_zone_gets_a_note(replay):
+    for day in 29, 30:
+        wav(Path(f"card/202503{day}_213000.wav"), tone(0.1))
+    assert "clocks of Europe/Madrid changed" in replay("card", "--timezone", "Europe/Madrid").log
+    assert "changed" not in replay("card", "--timezone", "+01:00").log
+    assert "nights are those of UTC" in replay(wav(Path("moth.wav"), before=audiomoth())).log
+
+
+def test_a_least_score_hides_weak_calls_and_a_threshold_changes_one_species(replay, toads):
+    wav(Path("a.wav"), toads)
+    every = [item for item in replay("a.wav", *JSONL).records if item["type"] == "call"]
+    least = float(np.median([item["score"] for item in every]))
+    strong = replay("a.wav", *JSONL, "--min-score", least).records
+    assert [item for item in strong if item["type"] == "call"] == [item for item in every if item["score"] >= least]
+    assert sum(count for item in strong for count in item.get("calls", {}).values()) == len(calls(strong)) < len(every)
+    scores = sorted(item["score"] for item in every if item["label"] == MIDWIFE)
+    raised = calls(replay("a.wav", *JSONL, "--threshold", f"midwife toad={scores[0] + 0.001}").records)
+    assert sum(label == MIDWIFE for *_, label in raised) < len(scores)
+    assert [call for call in raised if NATTERJACK in call] == [call for call in calls(every) if NATTERJACK in call]
+
+
+def test_a_triggered_recording_gives_true_times_and_only_what_it_holds_is_listened_to(replay, toads):
+    whole = calls(replay(wav(Path("a.wav"), toads), *JSONL).records)
+    triggered(
+        Path("031300T.WAV"), np.concatenate([np.zeros(16000 * 600), toads, np.zeros(16000)]), [(1, 3), (600, 640)]
+    )
+    records = replay("031300T.WAV", *JSONL).records
+    assert [start - 600 for start, *_ in calls(records)] == pytest.approx([start for start, *_ in whole], abs=0.1)
+    assert next(item["time"] for item in records if item["type"] == "call").startswith("2025-05-03T03:23:")
+    assert sum(item["end"] - item["start"] for item in records if item["type"] == "clip") == pytest.approx(40, abs=0.1)
+
+
+@pytest.mark.parametrize(("gain", "ceiling", "is_noted"), [(1, 1, False), (30, 0.9999, True), (30, 0.5, True)])
+def test_clipping_is_mentioned(replay, toads, gain, ceiling, is_noted):
+    samples = np.concatenate([tone(hz=1000, level=0.9), np.clip(toads * gain, -ceiling, ceiling)])
+    assert ("clipped" in replay(wav(Path("a.wav"), samples)).log) == is_noted
+
+
+def test_a_closed_standard_output_is_named_and_does_not_stop_a_replay_to_a_file(replay, monkeypatch):
+    settings = ReplayOptions((wav(Path("a.wav")),)).settings()
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        with pytest.raises(StationError, match="Standard output is closed"):
+            running.replay([Path("a.wav")], settings, running.Output("csv"))
+        assert not running.replay([Path("a.wav")], settings, running.Output("csv", Path("a.csv")))
+    assert "clip,a.wav" in Path("a.csv").read_text()

@@ -39,7 +39,8 @@ def excerpt(recording: Recording, start: float, end: float) -> Excerpt:
     spans = recording.spans or ()
     untimed = set(recording.labels) - {span.label for span in spans}
     heard = set(untimed) if start == 0 or end - start >= CLIP_SECONDS / 2 else set()
-    touched = set()
+    is_unchecked = any(first < end and last > start for first, last in recording.unchecked)
+    touched = set(recording.may_hold if is_unchecked else ())
     for span in spans:
         if span.start < end and (span.end > start or span.start >= start):
             touched.add(span.label)

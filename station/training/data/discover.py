@@ -4,35 +4,37 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from station.audio.files.folders import is_audio, walk
 from station.errors import StationError
 from station.protocol.labels import species_of
-from station.tables import Faults, Numbers, Row, fold_name, read_sheets, read_table
-from station.training.data.labels import Mark, read_marks, timed_mark
+from station.tables import WORKBOOK_SUFFIXES, Faults, Numbers, Row, Sheet, Table, fold_name, read_sheets, read_table
+from station.training.data.labels import read_marks
 from station.training.data.locate import Index, Tree
-from station.training.data.names import Names
+from station.training.data.marks import Mark, timed_mark
+from station.training.data.names import BINOMIAL, BIRDNET_NAME, NO_FROG, Names
+from station.training.data.presence import with_labels
 
 log = logging.getLogger(__name__)
 
 MAX_RECORDINGS = 200_000
-OWN_TABLE = "recordings.csv"
+OWN_TABLES = [f"recordings{suffix}" for suffix in (".csv", *WORKBOOK_SUFFIXES)]
 TABLE_COLUMNS = {
-    "file": ["file", "file name", "path", "file path", "recording", "audio"],
+    "file": ["file", "file name", "path", "file path", "recording", "audio", "fname", "audio file id"],
     "labels": ["labels", "label", "species", "scientific name", "annotation", "class"],
     "unsure": ["unsure"],
-    "group": ["group", "recordist", "site"],
-    "fold": ["fold", "split"],
-    "start": ["start", "start (s)"],
-    "end": ["end", "end (s)"],
+    "group": ["group", "recordist", "site", "monitoring site"],
+    "fold": ["fold", "split", "subset"],
+    "start": ["start", "start (s)", "start time", "min t"],
+    "end": ["end", "end (s)", "end time", "max t"],
     "licence": ["licence", "license"],
     "credit": ["credit"],
 }
-LABEL_SUFFIXES = (".txt", ".tsv", ".csv")
-BINOMIAL = re.compile(r"[A-Z][a-z]+[ _][a-z]{3,}(:|$)")
+LABEL_SUFFIXES = (".txt", ".tsv", ".csv", *WORKBOOK_SUFFIXES)
 REPLAY_RESULT = re.compile(r"\.station(-\d+)?\.(selections\.txt|txt|csv)$")
 
 
@@ -53,46 +55,86 @@ class Entry:
 
 @dataclass(frozen=True)
 class Reader:
+    """`species` is the label of whatever is marked or listed without one."""
+
     names: Names
     faults: Faults
     label_column: str | None
     channel: int | None
+    species: str | None = None
 
     def entries(self, data: Path) -> list[Entry]:
-        if (data / OWN_TABLE).is_file():
-            # It knows who recorded what, without which one recordist's files would be both trained and tested on.
-            data /= OWN_TABLE
-        if data.is_dir():
-            return self._folder(data)
-        if is_audio(data.name):
-            raise StationError(f"{data} is one recording. Give its folder, or a table of recordings.")
-        if read_marks(data, Faults(), self.label_column) is not None and data.stat().st_size:
-            entries = self._recordings(data.parent, walk(data.parent, is_audio, self.faults.append))
-            self._attach([data], entries)
-            return [entry for entry in entries if entry.marks is not None]
-        return self._table(data)
+        # It knows who recorded what, without which one recordist's files would be both trained and tested on.
+        data = next((data / name for name in OWN_TABLES if (data / name).is_file()), data)
+        if is_audio(data.name) and not data.is_dir():
+            if self.species:
+                return [Entry(data, [self.species])]
+            raise StationError(f"{data} is one recording. Give its --species, its folder, or a table of recordings.")
+        entries = self._folder(data) if data.is_dir() else self._file(data)
+        for entry in entries:
+            self._name_marks(entry, data if data.is_dir() else data.parent)
+        return entries
 
-    def _table(self, path: Path) -> list[Entry]:
+    def _file(self, path: Path) -> list[Entry]:
+        sheets = read_sheets(path)
+        marks = read_marks(sheets, Faults(), self.label_column)
+        if marks is None or not path.stat().st_size:
+            return self._table(path, sheets)
+        beside = {item.absolute(): item for item in walk(path.parent, is_audio, self.faults.append)}
+        elsewhere = {Path(name): Path(name) for name in {mark.file for mark in marks} if os.path.isabs(name)}  # noqa: PTH117
+        entries = self._recordings(path.parent, filter(os.path.isfile, (elsewhere | beside).values()))
+        self._attach([path], entries)
+        return [entry for entry in entries if entry.marks is not None]
+
+    def _name_marks(self, entry: Entry, root: Path) -> None:
+        """Marks without a label take the recording's own, or else --species, or else the name of a species' folder."""
+        if any(self.names.read(text).sure for text in entry.labels) or not entry.marks:
+            return
+        species = self.species
+        if not species and (advice := next((mark.advice for mark in entry.marks if mark.advice), None)):
+            folders = [root.resolve().name, *Path(os.path.relpath(entry.path.parent, root)).parts]
+            if not (species := next(filter(self.names.is_species, reversed(folders)), None)):
+                self.faults.append(advice)
+                return
+        if species:
+            entry.marks = [
+                mark if mark.label or not mark.checked else replace(mark, label=species) for mark in entry.marks
+            ]
+            entry.continued = {replace(mark, label=mark.label or species): to for mark, to in entry.continued.items()}
+
+    def _read_table(self, path: Path, sheets: Sequence[Sheet]) -> tuple[Table, bool]:
+        """The table, and whether it has a column for each species."""
         columns = TABLE_COLUMNS | ({"labels": [self.label_column]} if self.label_column else {})
-        text = read_sheets(path)
-        table = read_table(text, columns, ("file", "labels"), self.faults)
-        if table is None:
-            found = read_table(text, columns, ("file",), Faults())
-            raise StationError(
-                f"{path}: which column holds the labels? Give --label-column. It has: {', '.join(found.header)}."
-                if found
-                else f"{path}: no header with the columns file and labels."
-            )
+        if table := read_table(sheets, columns, ("file", "labels"), self.faults):
+            return table, False
+        if not (table := read_table(sheets, columns, ("file",), self.faults, others=True)):
+            raise StationError(f"{path}: no header with the columns file and labels.")
+        if not self.label_column and (presence := with_labels(table, self.names)):
+            return presence, True
+        if self.species and not self.label_column:
+            return replace(
+                table, rows=[replace(row, cells={**row.cells, "labels": self.species}) for row in table.rows]
+            ), False
+        raise StationError(
+            f"{path}: which column holds the labels? Give --label-column. It has: {', '.join(table.header)}."
+        )
+
+    def _table(self, path: Path, sheets: Sequence[Sheet]) -> list[Entry]:
+        table, in_windows = self._read_table(path, sheets)
         _check_count(path, len({row.cells["file"] for row in table.rows}))
-        tree, numbers = Tree(path.parent), Numbers(table.rows, ("start", "end"))
+        numbers, find = Numbers(table.rows, ("start", "end")), _finder(path, self.faults)
         entries: dict[str, Entry] = {}
         for row in table.rows:
             with self.faults.caught():
                 if not (written := row.text("file")):
                     raise StationError(f"{row}: it names no file.")
-                if not (audio := tree.find(written)):
+                audio = find(written)
+                # AnuraSet has a file for each row, named after its recording and its times in that.
+                if not audio and in_windows and (audio := find(f"{written}_{row.text('start')}_{row.text('end')}")):
+                    row = replace(row, cells={**row.cells, "start": "", "end": ""})
+                if not audio:
                     raise StationError(f'{row}: there is no file "{written}".')
-                _add_row(entries.setdefault(os.path.realpath(audio), Entry(audio)), row, numbers)
+                _add_row(entries.setdefault(os.path.realpath(audio), Entry(audio)), row, numbers, in_windows)
 
         folders = defaultdict(list)
         for entry in entries.values():
@@ -118,7 +160,15 @@ class Reader:
             if not self._named_as_labels({_top(root, entry) for entry in entries}, self._species_marked(guessed)):
                 log.warning("%s: the only labels are those that `station replay` wrote. Have they been checked?", root)
                 entries = guessed
-        return self._label_by_folder(root, entries)
+        labelled = self._label_by_folder(root, entries)
+        tables = [
+            path
+            for path in label_files
+            if path.parent == root and path.suffix.lower() != ".txt" and not _is_result(path)
+        ]
+        if not labelled and len(tables) == 1:
+            return self._file(tables[0])
+        return labelled
 
     def _recordings(self, root: Path, paths: Iterable[Path]) -> list[Entry]:
         entries = [Entry(path) for path in paths]
@@ -149,6 +199,7 @@ class Reader:
                         entry = by_path[audio]
                         entry.marks = entry.marks if entry.marks is not None else []
                         entry.marks.append(mark)
+                        entry.group = entry.group or mark.group
                         if mark.end_file and (following := found[mark.end_file]):
                             entry.continued[mark] = following
                             by_path[following].marks = by_path[following].marks or []
@@ -156,12 +207,12 @@ class Reader:
     def _marks(self, path: Path, index: Index) -> list[Mark] | None:
         """None for a text that has nothing to do with labels, such as a recorder's CONFIG.TXT."""
         try:
-            read_sheets(path)
+            sheets = read_sheets(path)
         except StationError:
             if index.of(path) or "selections" in path.name:
                 raise
             return None
-        marks = read_marks(path, self.faults, self.label_column, self.channel)
+        marks = read_marks(sheets, self.faults, self.label_column, self.channel)
         if marks is None and path.suffix.lower() == ".txt" and (audio := index.of(path)):
             raise StationError(f"{path}: named after {audio.name}, but neither a Raven table nor an Audacity track.")
         return marks
@@ -174,6 +225,15 @@ class Reader:
         marked = {top: self._species_marked(held) for top, held in folders.items()}
         vouched = self._named_as_labels(folders, set().union(*marked.values()))
         sites = {top for top in folders if marked[top] and top not in vouched}
+        if not any(fold_name(top) in NO_FROG for top in folders):
+            # A study of one species keeps its tables, which have no labels, by site as often as by species.
+            bare = {top for top, held in folders.items() if any(m.advice for item in held for m in item.marks or ())}
+            sites |= {top for top in bare - vouched if not self.names.is_species(top)}
+        if self.species and all(entry.marks is None for entry in entries):
+            for top in [top for top in folders if top not in vouched and not self.names.is_species(top)]:
+                sites.add(top)
+                for entry in folders[top]:
+                    entry.labels.append(self.species)
 
         kept: list[Entry] = []
         unlabelled: list[Entry] = []
@@ -191,8 +251,8 @@ class Reader:
                     )
             for entry in held:
                 entry.group = "/".join(entry.path.relative_to(root).parts[is_label:-1])
-                entry.labels += [top] if is_label else []
-                (kept if is_label or entry.marks is not None else unlabelled).append(entry)
+                entry.labels += [self.names.split(top, is_folder=True)] if is_label else []
+                (kept if entry.labels or entry.marks is not None else unlabelled).append(entry)
         if unlabelled and kept:
             log.warning(
                 "Left out, with neither a label file nor a label's folder: %s and %d more. "
@@ -205,13 +265,15 @@ class Reader:
         return kept
 
     def _species_marked(self, entries: Iterable[Entry]) -> set[str]:
-        written = {mark.label for entry in entries for mark in entry.marks or ()}
+        written = {mark.label or self.species or "" for entry in entries for mark in entry.marks or ()}
         return {species_of(key) for text in written for key in self.names.read(text).sure}
 
     def _named_as_labels(self, folders: Iterable[str], marked: set[str]) -> set[str]:
-        return {
-            name for name in folders if name and (self.names.is_listed(name) or species_of(fold_name(name)) in marked)
-        }
+        def is_label(name: str) -> bool:
+            parts = [part.removeprefix("-") for part in self.names.split(name, is_folder=True).split(";")]
+            return all(self.names.is_listed(part) or BIRDNET_NAME.fullmatch(part) for part in parts)
+
+        return {name for name in folders if name and (is_label(name) or species_of(fold_name(name)) in marked)}
 
 
 def _top(root: Path, entry: Entry) -> str:
@@ -220,11 +282,18 @@ def _top(root: Path, entry: Entry) -> str:
     return top if below else ""
 
 
-def _add_row(entry: Entry, row: Row, numbers: Numbers) -> None:
+def _finder(table: Path, faults: Faults) -> Callable[[str], Path | None]:
+    """Follows a path from the table's folder. A bare name may lie at any depth, if only one recording has it."""
+    tree = Tree(table.parent)
+    index = cache(lambda: Index(walk(table.parent, is_audio, faults.append)))
+    return cache(lambda written: tree.find(written) or index().only(written))
+
+
+def _add_row(entry: Entry, row: Row, numbers: Numbers, is_window: bool) -> None:
     """A recording may have several rows: one a label, or one a call."""
     if row.cells.keys() >= {"start", "end"} and (row.text("start") or row.text("end")):
         entry.marks = entry.marks or []
-        entry.marks.append(timed_mark(row, numbers, row.text("labels") or "background"))
+        entry.marks.append(replace(timed_mark(row, numbers, row.text("labels") or "background"), is_window=is_window))
     elif row.text("labels"):
         entry.labels.append(row.text("labels"))
     entry.unsure.append(row.text("unsure"))

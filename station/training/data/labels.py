@@ -1,13 +1,16 @@
-"""Label files: Raven selection tables and Audacity tracks."""
+"""Label files: Raven selection tables, Kaleidoscope's results and Audacity tracks."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from station.errors import StationError
-from station.tables import Faults, Numbers, Row, Sheet, Table, read_sheets, read_table
+from station.tables import Faults, Numbers, Row, Sheet, Table, read_table
+from station.training.data.kaleidoscope import read_kaleidoscope
+from station.training.data.marks import Mark, timed_mark
 
-LABEL_HEADERS = ("Species", "Annotation", "Label", "Labels", "Scientific Name", "Common Name", "Class")
+LABEL_HEADERS = ("Species", "Annotation", "Label", "Labels", "Scientific Name", "Common Name", "Class", "Species Code")
 RAVEN_COLUMNS = {
     "selection": ["Selection"],
     "view": ["View"],
@@ -24,50 +27,39 @@ TIME = r'"?-?[\d.,]+(e[+-]?\d+)?"?'
 AUDACITY_ROW = re.compile(rf"(\A\s*{TIME} +|^ *{TIME} *[\t;] *){TIME}([\s;]|$)", re.IGNORECASE | re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Mark:
-    """A stretch of sound as a label file gives it. `label` is as written, and may be empty.
-
-    `file` is the recording where the label file names one, and `end_file` the next, if the mark runs into it.
-    """
-
-    where: str
-    label: str
-    start: float
-    end: float
-    low_hz: float | None = None
-    high_hz: float | None = None
-    file: str = ""
-    end_file: str = ""
-
-
 def read_marks(
-    path: Path, faults: Faults, label_column: str | None = None, channel: int | None = None
+    sheets: Sequence[Sheet], faults: Faults, label_column: str | None = None, channel: int | None = None
 ) -> list[Mark] | None:
-    """None if the file is neither Raven's nor Audacity's. Rows that cannot be read are left out, and go to `faults`."""
-    sheets = read_sheets(path)
-    text = sheets[0].text
+    """None if this is no label file. Rows that cannot be read are left out, and go to `faults`."""
+    if not sheets:
+        return None
+    path = sheets[0].path
     labels = {f"label {header}": [header] for header in ([label_column] if label_column else LABEL_HEADERS)}
     if table := read_table(sheets, RAVEN_COLUMNS | labels, ("start", "end"), faults):
-        return _raven(path, table, [column for column in labels if column in table.columns], channel, faults)
+        label_columns = [column for column in labels if column in table.columns]
+        if table.rows and label_column and not label_columns:
+            raise StationError(
+                f'{path}: it has no column "{label_column}". Give --label-column. It has: {_listed(table)}.'
+            )
+        return _raven(path, table, label_columns, channel, faults)
+    if (marks := read_kaleidoscope(sheets, faults, label_column, channel)) is not None:
+        return marks
+    text = sheets[0].text
     if path.suffix.lower() != ".csv" and (not text.strip() or AUDACITY_ROW.search(text, 0, 2000)):
-        return _audacity(path, text, faults)
+        return _audacity(sheets[0], faults)
     return None
-
-
-def timed_mark(row: Row, numbers: Numbers, label: str) -> Mark:
-    """From the cells start and end, and low and high if they are there. Audacity writes -1 for an open edge."""
-    start, end = numbers.read(row, "start"), numbers.read(row, "end")
-    if start < 0 or end < start:
-        raise StationError(f"{row}: a label cannot run from {start:g} s to {end:g} s.")
-    low, high = (numbers.read(row, edge) if row.cells.get(edge) else -1 for edge in ("low", "high"))
-    return Mark(str(row), label, start, end, low if low >= 0 else None, high if high > 0 else None)
 
 
 def _raven(path: Path, table: Table, label_columns: list[str], channel: int | None, faults: Faults) -> list[Mark]:
     rows = table.rows
-    if rows and not label_columns:
-        raise StationError(f"{path}: which column holds the labels? Give --label-column. It has: {_listed(table)}.")
+    advice = (
+        ""
+        if label_columns
+        else (
+            f"{path}: it has no column of labels. Give --species NAME, put it in a folder named after its species, "
+            f"or give --label-column with one of: {_listed(table)}."
+        )
+    )
     filled = [column for column in label_columns if any(row.cells[column] for row in rows)]
     files = {row.cells.get("file", "") for row in rows} - {""}
     if len(files) > 1 and "offset" not in table.columns:
@@ -84,7 +76,7 @@ def _raven(path: Path, table: Table, label_columns: list[str], channel: int | No
             file, end_file = row.cells.get("file", ""), row.cells.get("end file", "")
             if files and not file:
                 raise StationError(f"{row}: it names no recording.")
-            mark = replace(mark, file=file, end_file="" if _name(end_file) == _name(file) else end_file)
+            mark = replace(mark, advice=advice, file=file, end_file="" if _name(end_file) == _name(file) else end_file)
             if file and "offset" in table.columns:
                 offset = numbers.read(row, "offset")
                 mark = replace(mark, start=offset, end=round(offset + mark.end - mark.start, 9))
@@ -96,17 +88,17 @@ def _raven(path: Path, table: Table, label_columns: list[str], channel: int | No
     return marks
 
 
-def _audacity(path: Path, text: str, faults: Faults) -> list[Mark]:
+def _audacity(sheet: Sheet, faults: Faults) -> list[Mark]:
     """A line that starts with a backslash gives the frequencies of the label above it."""
     entries: list[tuple[int, dict[str, str]]] = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(sheet.text.split("\n"), 1):
         delimiter = "\t" if "\t" in line else ";" if re.match(r"\S*;", line) else None
         cells = [cell.strip().strip('"') for cell in line.rstrip("\t; ").split(delimiter, 2)]
         if cells[:1] == ["\\"] and entries:
             entries[-1][1].update(zip(("low", "high"), cells[1:], strict=False))
         elif any(cells):
             entries.append((number, dict(zip(("start", "end", "label"), cells, strict=False))))
-    rows = [Row(Sheet(path, text), number, cells) for number, cells in entries]
+    rows = [Row(sheet, number, cells) for number, cells in entries]
     numbers = Numbers(rows, ("start", "end", "low", "high"))
     marks = []
     for row in rows:

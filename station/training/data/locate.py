@@ -67,6 +67,10 @@ class Index:
         found = self._candidates(folder, name) or self._candidates(folder, name.rpartition(".")[0])
         return _closest(found, folders, label_file)
 
+    def only(self, name: str) -> Path | None:
+        found = self._by_name.get(_plain(name), [])
+        return found[0] if len(found) == 1 else None
+
     def of(self, label_file: Path) -> Path | None:
         """By the label file's own name: a.txt, a_labels.txt and a.Table.1.selections.txt all belong to a.wav."""
         folder, name = _folder(label_file), _plain(label_file.stem)

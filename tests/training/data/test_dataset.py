@@ -1,15 +1,19 @@
+import time
 import unicodedata
+from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from station import tables
 from station.errors import StationError
 from station.training.data import discover
+from station.training.data.clips import excerpt
 from station.training.data.dataset import Span, load_dataset
 from tests.support.recordings import tone, wav, write
+from tests.support.tables import SAVED_AS, saved
 
 BUFO, HYLA = "Bufo bufo", "Hyla meridionalis"
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
@@ -353,3 +357,132 @@ def test_real_label_files_are_read(data, tmp_path):
         Span("CSWA", 1.897648165999982, 4.110570810999974, 1326.3, 3266.5),
     )
     assert len(found["MSD-0003_20180427_2minstart00.wav"]) == 9  # The tenth has no label.
+
+
+def summary(data, **options):
+    return {
+        item.path.name: ([(span.label, span.start, span.end) for span in item.spans], item.unchecked)
+        for item in load_dataset(data, **options)
+    }
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("r1.Table.1.selections.txt", {"r1.wav": ([(HYLA, 1.25, 1.75)], ())}),
+        ("kaleidoscope.csv", {"r1.wav": ([(HYLA, 1.25, 1.75)], ((4, 4.4),)), "r2.wav": ([], ())}),
+        (
+            "one-column-a-species.csv",
+            {"r1.wav": ([(HYLA, 0, 3), (BUFO, 3, 5), (HYLA, 3, 5)], ()), "r2.wav": ([], ((3, 5),))},
+        ),
+    ],
+    ids=["raven", "kaleidoscope", "columns"],
+)
+def test_each_peers_table_gives_its_labels_however_it_was_saved(data, tmp_path, name, expected, way):
+    make(tmp_path, {"r1.wav": None, "r2.wav": None})
+    table = saved(tmp_path / name, (data / "formats/awkward" / name).read_text(), way)
+    options = {"species": HYLA if "selections" in name else None, "known_labels": [BUFO, HYLA]}
+    assert summary(table, **options) == summary(tmp_path, **options) == expected
+
+
+def test_what_nobody_checked_is_neither_a_call_nor_background(data, tmp_path):
+    wav(tmp_path / "north/r1.wav", np.zeros(160_000), 8000)
+    rows = f'FOLDER,IN FILE,OFFSET,DURATION,MANUAL ID\nnorth,r1.wav,1,1,"{BUFO},{HYLA}"\nnorth,r1.wav,12,1,\n'
+    (recording,) = load_dataset(make(tmp_path, {"cluster.csv": rows + "north,unheard.wav,1,1,"}) / "cluster.csv")
+    first, second = excerpt(recording, 0, 10), excerpt(recording, 10, 20)
+    assert (recording.group, first.labels, first.unsure) == ("north", {BUFO, HYLA}, set())
+    assert (second.labels, second.unsure) == (set(), {BUFO, HYLA})
+
+
+def test_a_raven_table_without_labels_takes_a_species_folder_or_the_option_and_never_a_site(tmp_path):
+    table = raven("Delta Time (s)", "1|Spectrogram 1|1|1|2|1|2|1")
+    for folder in f"1/{BUFO}/marsh", "2/North pond", "2/south", f"3/marsh/{BUFO}", "4/toads":
+        make(tmp_path / folder, {"a.wav": None, "a.Table.1.selections.txt": table})
+    make(tmp_path, {"4/Background/a.wav": None})
+    for root in "1", f"1/{BUFO}", f"1/{BUFO}/marsh/..", "3":
+        assert list(spans(tmp_path / root).values()) == [(Span(BUFO, 1, 2, 1, 2),)]
+    assert [item.labels for item in load_dataset(tmp_path / "4")] == [(), ("toads",)]
+    assert "Give --species NAME" in faults(tmp_path / "2")
+    found = load_dataset(tmp_path / "2", species=HYLA)
+    assert [(item.group, item.labels) for item in found] == [("North pond", (HYLA,)), ("south", (HYLA,))]
+
+
+def test_the_species_option_labels_recordings_that_have_nothing_else(tmp_path):
+    make(tmp_path, dict.fromkeys(["a.wav", "Ana/b.wav", "noise/c.wav", f"{HYLA}/d.wav"]))
+    assert list(labels(tmp_path, species=BUFO).values()) == [(BUFO,), (BUFO,), (HYLA,), ()]
+    assert labels(tmp_path, "a.wav", species="common toad", known_labels=[BUFO]) == {"a.wav": (BUFO,)}
+
+
+def test_birdnets_training_folders(tmp_path):
+    toad, frog = f"{BUFO}_Common Toad", f"{HYLA}_Mediterranean Tree Frog"
+    expected = {
+        toad: ((BUFO,), ()),
+        f"{toad},{frog}": ((BUFO, HYLA), ()),
+        f"{frog}, Noise": ((HYLA,), ()),
+        f"-{toad}": ((), (HYLA,)),
+        **dict.fromkeys(["Noise", "other", "Background", "SILENCE", "Noise_Noise"], ((), ())),
+    }
+    make(tmp_path, dict.fromkeys(f"{folder}/a.wav" for folder in expected))
+    assert {item.path.parent.name: (item.labels, item.unsure) for item in load_dataset(tmp_path)} == expected
+
+
+def test_anurasets_tables_find_their_clips_and_recordings(tmp_path):
+    clips = "sample_name,fname,min_t,max_t,site,date,subset,species_number,BOAFAB,PHYCUV\n"
+    clips += "S0.wav,I4_1,0,3,I4,2019-10-05,train,1,1,0\nS1.wav,I7_1,1,4,I7,2019-10-05,test,0,0,0\n"
+    weak = "MONITORING_SITE,AUDIO_FILE_ID,SPECIES_BOAFAB,SPECIES_PHYCUV\nI4,I4_2,3,0\n"
+    sound = dict.fromkeys(["audio/I4/I4_1_0_3.wav", "audio/I7/I7_1_1_4.wav", "raw/I4/I4_2.wav"])
+    make(tmp_path, sound | {"metadata.csv": clips, "weak.csv": weak, "map.csv": "code,label\nBOAFAB,Boana faber"})
+    found = load_dataset([tmp_path / "metadata.csv", tmp_path / "weak.csv"], label_map=tmp_path / "map.csv")
+    assert [(item.path.stem, item.labels, item.spans, item.group, item.fold) for item in found] == [
+        ("I4_1_0_3", ("Boana faber",), None, "I4", "train"),
+        ("I7_1_1_4", (), None, "I7", "test"),
+        ("I4_2", ("Boana faber",), None, "I4", ""),
+    ]
+
+
+def test_scores_and_remarks_are_not_taken_for_species(tmp_path, caplog):
+    make(tmp_path, SOUND | {"t.csv": f",file,{BUFO},{HYLA},rain,by\n0,b.wav,True,NA,1,Ann\n"})
+    assert [(item.labels, item.unsure) for item in load_dataset(tmp_path / "t.csv")] == [((BUFO,), (HYLA,))]
+    assert "not taken as species: rain" in caplog.text
+    make(tmp_path, {"t.csv": f"file,{BUFO}\nb.wav,1\nc.wav,0.87\n"})
+    assert 'line 3: "Bufo bufo" is "0.87"' in faults(tmp_path / "t.csv")
+
+
+def test_several_data_sets_share_spellings_and_counts_and_hold_a_recording_once(tmp_path):
+    make(tmp_path, SOUND | {"t.csv": CLEAN, "u.csv": "file,labels,fold\nc.wav,,a\n"})
+    make(tmp_path, {"own/bufo_BUFO/x.wav": None, "quiet/background/x.wav": None})
+    sets = [tmp_path / name for name in ("t.csv", "u.csv", "own", "quiet")]
+    assert [item.labels for item in load_dataset(sets, "a", min_recordings=2)] == [(BUFO,), (), (BUFO,), ()]
+    make(tmp_path, {"u.csv": f"file,labels\nc.wav,{BUFO}\n"})
+    assert "c.wav is listed twice, with different labels" in faults(sets)
+
+
+TABLES = [
+    CLEAN,
+    raven("Begin File|File Offset (s)|Species", f"1|Spectrogram 1|1|1|2|800|1900|b.wav|1|{BUFO}"),
+    f"1\t2\t{BUFO}\n\\\t600\t900\n",
+    f"FOLDER,IN FILE,CHANNEL,OFFSET,DURATION,MANUAL ID\n,b.wav,0,1,1,{BUFO}\n,b.wav,0,2,1,\n",
+    f"file,start_time,end_time,{BUFO}\nb.wav,0,3,1\nc.wav,0,3,0\n",
+]
+JUNK = st.sampled_from([*'",;\t\n\\/-_?.~:', "1e999", "-1", "..", "9" * 5000, "a " * 3000, "\0"]) | st.text(max_size=3)
+
+
+@pytest.fixture(scope="module")
+def sounds(tmp_path_factory):
+    return make(tmp_path_factory.mktemp("fuzz") / "data", SOUND)
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(TABLES), st.lists(st.tuples(st.integers(0, 200), st.integers(0, 9), JUNK), min_size=1, max_size=5)
+)
+def test_a_scrambled_table_is_read_or_refused_at_once(sounds, text, edits):
+    for place, length, junk in edits:
+        place %= len(text) + 1
+        text = text[:place] + junk + text[place + length :]
+    began = time.process_time()
+    for data in make(sounds, {"b.txt": text}) / "b.txt", sounds:
+        with suppress(StationError):
+            assert load_dataset(data)
+    assert time.process_time() - began < 2
