@@ -111,7 +111,8 @@ class Connector:
         except ssl.SSLCertVerificationError as error:
             raise BrokerError(
                 f"The certificate of {broker} is not trusted: {error.verify_message.rstrip('.')}. "
-                "Check the host name and this machine's clock, and give a private authority as ca_file."
+                "Check the host name and this machine's clock, and give a private authority as ca_file. "
+                "`station fleet init` makes a set of certificates that works."
             ) from None
         except Exception as error:  # paho raises all manner of errors at a peer that does not speak MQTT.
             hang_up(client)
@@ -189,6 +190,10 @@ def _password(settings: BrokerSettings) -> str | None:
 def _tls_context(settings: BrokerSettings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.ca_file:
+            # Python 3.13 wants extensions that a private authority made by Mosquitto's own recipe lacks.
+            # The chain, the dates and the host name are checked as ever.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.cert_file:
             # Without a password, OpenSSL would wait for one at the terminal if the key is encrypted.
             context.load_cert_chain(settings.cert_file, settings.key_file, password="")

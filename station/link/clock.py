@@ -53,9 +53,14 @@ class Corrections:
         self._newest_offset: dict[str, float] = {}
         for boot, readings in boots.items():
             if believed := _believed(readings, now):
-                self._spans[boot], self._newest_offset[boot] = _spans(believed), believed[-1]["offset"]
-                if believed[-1] is not readings[-1]:
-                    self._spans[boot].append((believed[-1]["mono"], math.inf, believed[-1]["offset"]))
+                spans = self._spans[boot] = _spans(believed)
+                self._newest_offset[boot] = believed[-1]["offset"]
+                # What was stamped after a reading that is not believed needs mending, until the next one that is.
+                kept = set(map(id, believed))
+                doubted = max((one["mono"] for one in readings if id(one) not in kept), default=-math.inf)
+                if doubted >= spans[-1][1]:
+                    end = next((one["mono"] for one in believed if one["mono"] > doubted), math.inf)
+                    spans.append((spans[-1][1], end, believed[-1]["offset"]))
 
     def spans(self, boot: str) -> list[Span]:
         """(from, to, offset), in order: a record with from <= mono < to was truly made at mono + offset."""

@@ -5,7 +5,7 @@
                              └── Progress, Repair, losses ───┘
 
 The disk thread (`Writer`) alone changes the `Journal`. The network thread (`Publisher`) alone touches paho and the
-`Outbox`; it reads committed rows, and tells the writer what it has learnt in plain values. Each thread shows where
+`Outbox`; it reads the journal's rows, and tells the writer what it has learnt in plain values. Each thread shows where
 it stands in one immutable value, `JournalPosition` and `DeliveryState`, which any thread may read.
 """
 
@@ -18,7 +18,8 @@ from typing import Self
 
 from station.errors import StationError
 from station.link.delivery.messages import Callback, Message
-from station.link.delivery.publisher import CENTRE_SECONDS, DeliveryState, Publisher
+from station.link.delivery.publisher import DeliveryState, Publisher
+from station.link.delivery.refill import CENTRE_SECONDS
 from station.link.journal.journal import Journal
 from station.link.journal.reader import warn_of_other_backlogs
 from station.link.journal.writer import Writer
@@ -62,17 +63,20 @@ class Link:
     """Journals records and publishes them. With no broker, it only journals. Any thread may call any method.
 
     A link that is not `live` serves a replay: it publishes no status or health, and drops no unsent record.
+    With `resend`, everything that the journal holds is sent again.
     """
 
-    def __init__(self, settings: LinkSettings, live: bool = True) -> None:
+    def __init__(self, settings: LinkSettings, live: bool = True, resend: bool = False) -> None:
         self._settings = settings
         self._live = live
         self._journal = Journal(settings.state_dir, settings.station_id, settings.journal_mb * 1e6, drop_unsent=live)
-        self._writer = Writer(self._journal, settings)
-        self._publisher = Publisher(self._journal, self._writer.put, settings, live) if settings.broker else None
+        self._writer = Writer(self._journal, settings, live)
+        self._publisher = (
+            Publisher(self._journal, self._writer.put, settings, live, resend) if settings.broker else None
+        )
         self._health_sent, self._problems = -math.inf, None
         self._closed = False
-        self._writer.start(on_commit=self._publisher.wake if self._publisher else lambda: None)
+        self._writer.start(on_batch=self._publisher.wake if self._publisher else lambda: None)
         self._lost_before = self._journal.position.lost
         if self._publisher:
             self._publisher.start()
@@ -151,7 +155,7 @@ class Link:
             "first_seq": position.first_seq,
             "last_seq": position.last_seq,
             "backlog": position.last - acked,
-            "confirmed": max(confirmed - position.base, 0),
+            "confirmed": max(confirmed - position.base, delivery.through),
             "lost": position.lost + self._writer.dropped,
             "queued": self._writer.queued,
             "unheard": delivery.unheard,
@@ -215,12 +219,12 @@ class Link:
         moved, before = time.monotonic(), None
         while (waited := time.monotonic() - moved) < patience:
             position, delivery = self._journal.position, publisher.state
-            acked, confirmed = rows = delivery.rows(position)
-            if rows != before and not self._live:
+            acked, confirmed = delivery.rows(position)
+            if (rows := (acked, confirmed, delivery.delivered // 100)) != before and not self._live:
                 moved, before, waited = time.monotonic(), rows, 0
             if not delivery.connected and delivery.failures > failures + (delivery.delivered > 0):
                 return
-            if acked == position.last and delivery.progress.journal == position.journal:
+            if acked == position.last and delivery.progress.file == position.file:
                 if self._live:
                     settled = not delivery.heard_centre or waited > _CONFIRM_SECONDS
                 else:

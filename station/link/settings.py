@@ -1,10 +1,7 @@
 """Where the broker is, how to prove who we are, and what to send."""
 
-import hashlib
 import ipaddress
 import os
-import re
-import socket
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -12,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
 
 from station.errors import StationError
+from station.link.identity import default_station_id
 from station.protocol.topics import check_station_id
 
 
@@ -53,13 +51,6 @@ def _address(url: str) -> Address:
         pass
     # The text is not repeated: a mistyped address may hold a password.
     raise ValueError("the broker must be given as mqtt://HOST:PORT or, with TLS, mqtts://HOST:PORT")
-
-
-def _default_station_id() -> str:
-    """The host name and a mark of this machine, since a fleet of fresh Pis shares one name."""
-    host = re.sub(r"[^A-Za-z0-9]+", "-", socket.gethostname().split(".")[0]).strip("-")[:50] or "station"
-    machine = Path("/etc/machine-id")
-    return f"{host}-{hashlib.sha256(machine.read_bytes()).hexdigest()[:4]}" if machine.exists() else host
 
 
 def _default_state_dir() -> Path:
@@ -109,7 +100,7 @@ class BrokerSettings(BaseModel):
 
 
 class LinkSettings(BrokerSettings):
-    station_id: Annotated[str, AfterValidator(check_station_id)] = Field(default_factory=_default_station_id)
+    station_id: Annotated[str, AfterValidator(check_station_id)] = ""
     state_dir: UserPath = Field(default_factory=_default_state_dir)
     journal_mb: float = Field(default=1000, ge=1, allow_inf_nan=False)
     send: Literal["all", "clips", "summaries"] = "all"
@@ -120,7 +111,8 @@ class LinkSettings(BrokerSettings):
     audio_mb_per_day: float = Field(default=5, ge=0, allow_inf_nan=False)
 
     @model_validator(mode="after")
-    def _log_in_as_the_station(self) -> Self:
+    def _name_the_station(self) -> Self:
+        self.station_id = self.station_id or default_station_id(self.state_dir)
         if (self.password or self.password_file) and not self.username:
             self.username = self.station_id
         return self

@@ -15,7 +15,7 @@ from station.link.packed import Layout, UnknownLayout
 from station.protocol import topics
 from station.protocol.fields import Fields
 from station.protocol.health import NOTICES
-from station.protocol.records import TYPES, UnknownRecord, validator
+from station.protocol.records import MAX_LABELS, TYPES, UnknownRecord, validator
 
 __all__ = [
     "Layout",
@@ -103,6 +103,9 @@ def decode(topic: str, payload: bytes, layouts: Mapping[int, Layout] | None = No
         for name in ("journal", "seq", *checked.needs):
             if getattr(checked, name) is None:
                 raise KeyError(name)
+        for name, value in vars(checked).items() if len(payload) > 3 * MAX_LABELS else ():
+            if isinstance(value, dict | tuple) and len(value) > MAX_LABELS:
+                raise ValueError(f"{name} has more than {MAX_LABELS} labels")
         record["station"] = station
         return record
 

@@ -4,7 +4,9 @@ docs/reference/protocol.md says what each field means. Times are in seconds unle
 """
 
 import hashlib
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -29,6 +31,11 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 CLIP_SECONDS = 10
+
+# A clip names a label up to four times, and must fit in one message. A label must also fit in a file's name.
+MAX_LABELS = 500
+MAX_LABEL_BYTES = 200
+MAX_BYTES_OF_LABELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,19 @@ class Clip:
 
 
 Detection = Call | Clip
+
+
+def check_labels(labels: Collection[str]) -> None:
+    """Raises ValueError unless records with these labels can be sent and stored."""
+    sizes = {label: len(json.dumps(label, ensure_ascii=False).encode(errors="replace")) - 2 for label in labels}
+    for label, size in sizes.items():
+        if not 0 < size <= MAX_LABEL_BYTES or re.search(r"[\x00-\x1f\ud800-\udfff]", label):
+            raise ValueError(f"the label {label[:60]!r} must be one line of 1 to {MAX_LABEL_BYTES} bytes")
+    if len(sizes) > MAX_LABELS or sum(sizes.values()) > MAX_BYTES_OF_LABELS:
+        raise ValueError(
+            f"its {len(sizes):,} labels take {sum(sizes.values()):,} bytes, "
+            f"and a record holds at most {MAX_LABELS} labels in {MAX_BYTES_OF_LABELS:,} bytes"
+        )
 
 
 def call_id(stream: str, label: str, start: float) -> str:

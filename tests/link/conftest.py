@@ -18,8 +18,8 @@ def state_dir(tmp_path):
 
 @pytest.fixture
 def settings(state_dir, monkeypatch):
-    """Makes the settings of station `pond`, which commits without its usual pause."""
-    monkeypatch.setattr(writer, "COMMIT_SECONDS", 0.02)
+    """Makes the settings of station `pond`, which writes without its usual pause."""
+    monkeypatch.setattr(writer, "BATCH_SECONDS", 0.02)
 
     def make(broker=None, **options):
         url = getattr(broker, "url", broker)

@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -58,3 +59,36 @@ def test_drift_is_still_drift_just_after_a_restart():
 def test_a_record_that_overtakes_its_clock_record_is_left_alone():
     record = stamped(700, TRUE + 3600)
     assert Corrections([clock_record("b", 5, TRUE, True)]).apply(record) is record
+
+
+def arrived(mono, offset, delay=1):
+    """A reading of a set clock that reached a centre, whose own clock is right, so many seconds later."""
+    return clock_record("b", mono, offset, True) | {"received": TRUE + mono + delay}
+
+
+@pytest.mark.parametrize("error", [-1024 * 7 * DAY, 3653 * DAY, -DAY, DAY, -3600, 3600])
+@pytest.mark.parametrize("steps_back_again", [False, True])
+def test_a_correct_clock_that_steps_wrong_moves_no_record_and_the_later_ones_are_mended(error, steps_back_again):
+    clocks = Corrections([arrived(5, TRUE), arrived(600, TRUE + error), *[arrived(900, TRUE)] * steps_back_again])
+    assert clocks.apply(stamped(60, TRUE)) == stamped(60, TRUE)
+    assert clocks.apply(stamped(700, TRUE + error))["time"] == stamped(700, TRUE)["time"]
+
+
+@pytest.mark.parametrize("error", [-1024 * 7 * DAY, 3653 * DAY, -DAY, DAY])
+def test_a_wrong_clock_that_steps_right_moves_the_earlier_records(error):
+    clocks = Corrections([arrived(5, TRUE + error), arrived(600, TRUE)])
+    assert clocks.apply(stamped(60, TRUE + error))["time"] == stamped(60, TRUE)["time"]
+
+
+@pytest.mark.parametrize("error", [-1024 * 7 * DAY, 3653 * DAY])
+def test_an_impossible_step_is_not_believed_on_a_card_or_in_a_late_backlog_either(error):
+    late = [arrived(5, TRUE, 30 * DAY), arrived(600, TRUE + error, 30 * DAY)]
+    for readings in (late, [clock_record("b", 5, TRUE, True), clock_record("b", 600, TRUE + error, True)]):
+        assert Corrections(readings, now=TRUE + 30 * DAY).apply(stamped(60, TRUE)) == stamped(60, TRUE)
+
+
+@pytest.mark.parametrize("error", [-1024 * 7 * DAY, 3653 * DAY, 2 * DAY])
+def test_a_time_that_cannot_be_right_and_cannot_be_mended_is_flagged(error):
+    record = stamped(60, TRUE + error)
+    for clocks in ([], [arrived(5, TRUE + error)]):
+        assert Corrections(clocks).apply(record, now=TRUE + 61) == record | {"clock_set": False}

@@ -10,6 +10,8 @@ from station.link import wire
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.protocol.receipts import Receipt
+from tests.link.centre import Centre
+from tests.link.records import call
 from tests.support.mosquitto import Subscriber, until
 
 FROZEN = Path(__file__).parents[1] / "fixtures" / "release_0_1"
@@ -49,3 +51,24 @@ def test_every_released_message_decodes_as_it_did():
         else:
             assert wire.decode(topic, payload, layouts) == decoded
             layouts.update([wire.layout(decoded)] if message["kind"] == "deployment" else [])
+
+
+def test_the_released_messages_and_journals_reach_the_centre_once(settings, broker, tmp_path):
+    with Centre(tmp_path / "centre.sqlite", broker.url) as centre:
+        sent = [message for message in lines("messages.jsonl") if "seq" in message["decoded"]]
+        with Subscriber(broker.port, "nothing") as station:
+            for message in sent:
+                station.client.publish(message["topic"], bytes.fromhex(message["payload"]), qos=1).wait_for_publish()
+        expected = {identity(message["decoded"]) for message in sent}
+        until(lambda: len(centre.records()) >= len(expected))
+        for name, station_id in ("live", "pond"), ("metered", "marsh"), ("replay", "pond"):
+            card = shutil.copytree(FROZEN / "journals" / name, tmp_path / name)
+            with Link(settings(broker, station_id=station_id, state_dir=card), live=False) as link:
+                link.send(call(1), block=True)
+            assert link.close().unconfirmed == link.close().waiting == 0
+            expected |= {identity(record) for record in read_journal(card) if "seq" in record}
+        assert sorted(map(identity, centre.records())) == sorted(expected)
+
+
+def identity(record):
+    return record["station"], record["journal"], record["seq"]

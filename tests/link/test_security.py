@@ -5,6 +5,7 @@ import logging
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import threading
 from itertools import islice
@@ -14,17 +15,25 @@ import pytest
 from paho.mqtt.client import MQTTv5
 
 from station.errors import StationError
-from station.link.check import check_broker
+from station.link.check import NoCentre, check_broker
 from station.link.client import BrokerError, Connector, backoff
-from station.link.journal.journal import loss_record
+from station.link.journal.numbering import loss_record
 from station.link.sender import Link
 from station.link.settings import LinkSettings, checked
 from tests.link.records import call, clip, deployment
 from tests.support import program
+from tests.support.ledger import Ledger
 from tests.support.mosquitto import Mosquitto, Subscriber, free_port, until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 PASSWORD = "s3cret-frog"
+
+
+def accepted(settings):
+    """What the check says of a broker that has no centre."""
+    with pytest.raises(NoCentre) as finding:
+        check_broker(settings, timeout=1)
+    return str(finding.value)
 
 
 def add_users(path, *names):
@@ -78,7 +87,7 @@ def test_the_fleet_broker_carries_a_stations_records_over_tls(settings, fleet, c
     caplog.set_level(logging.DEBUG)
     with fleet() as broker, Subscriber(broker.port, "anuran/v1/#", login=("viewer", PASSWORD)) as heard:
         mine = settings(broker, password=PASSWORD, ca_file=certificates / "ca.crt")
-        assert "with TLS, in MQTT 5" in check_broker(mine)
+        assert "with TLS, in MQTT 5" in accepted(mine)
         with Link(mine) as link:
             for record in (deployment(), clip(0), loss_record("queue", 0)):
                 link.send(record)
@@ -132,7 +141,7 @@ def test_a_client_certificate_stands_for_a_password(settings, fleet, certificate
     trust = {"ca_file": certificates / "ca.crt"}
     with fleet(client_certificates=True) as broker:
         mine = settings(broker, cert_file=certificates / "pond.crt", key_file=certificates / "pond.key", **trust)
-        assert "accepts station pond" in check_broker(mine)
+        assert "accepts station pond" in accepted(mine)
         with pytest.raises(BrokerError, match="certificate"):
             check_broker(settings(broker, **trust))
 
@@ -146,7 +155,7 @@ def test_a_wrong_password_is_named_as_the_cause_and_not_repeated(settings, fleet
 def test_a_password_file_from_a_windows_editor_works(settings, fleet, tmp_path):
     (tmp_path / "secret").write_bytes(f"\ufeff{PASSWORD}\r\n\r\n".encode())
     with fleet() as broker:
-        assert "accepts" in check_broker(settings(f"mqtt://127.0.0.1:{broker.port}", password_file=tmp_path / "secret"))
+        assert "accepts" in accepted(settings(f"mqtt://127.0.0.1:{broker.port}", password_file=tmp_path / "secret"))
 
 
 def test_an_acl_refusal_is_not_delivery_and_the_records_follow_once_it_is_mended(settings, tmp_path):
@@ -165,6 +174,47 @@ def test_an_acl_refusal_is_not_delivery_and_the_records_follow_once_it_is_mended
             broker.process.send_signal(signal.SIGHUP)
             until(lambda: link.figures()["backlog"] == 0 and len(heard.json("call")) == 2)
     assert [record["seq"] for record in heard.json("call") + heard.json("clip")] == [1, 2, 3]
+
+
+def test_the_check_proves_the_path_to_the_centre_and_back(settings, tmp_path):
+    """Mosquitto grants a subscription that its ACL forbids, and then passes nothing on."""
+    acl = tmp_path / "acl"
+    acl.write_text("topic readwrite #\nuser pond\ntopic write #\n")
+    with Mosquitto(tmp_path, f"acl_file {acl}") as broker:
+        broker.publish("anuran/v1/pond/stored", b'{"probe": "stale"}', retain=True)
+        assert "No centre answered" in accepted(settings(broker))
+        with Ledger(broker.port):
+            assert check_broker(settings(broker)).endswith("A centre answered.")
+            assert "this station's user read anuran/v1/pond/stored" in accepted(settings(broker, username="pond"))
+
+
+def test_a_private_authority_made_by_mosquittos_recipe_is_trusted_under_the_rules_of_python_3_13(
+    settings, tmp_path, monkeypatch
+):
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for command in (
+        f"req -new -x509 -extensions v3_ca {key} -subj /CN=ca -keyout ca.key -out ca.crt",
+        f"req -new {key} -subj /CN=localhost -keyout server.key -out server.csr",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt",
+    ):
+        subprocess.run([program("openssl"), *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    create = ssl.create_default_context
+
+    def strict(**options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    with Mosquitto(tmp_path, f"certfile {tmp_path}/server.crt\nkeyfile {tmp_path}/server.key") as broker:
+        with socket.create_connection(("127.0.0.1", broker.port)) as plain, pytest.raises(ssl.SSLCertVerificationError):
+            strict(cafile=tmp_path / "ca.crt").wrap_socket(plain, server_hostname="localhost")
+        assert "with TLS" in accepted(settings(f"mqtts://localhost:{broker.port}", ca_file=tmp_path / "ca.crt"))
+
+
+def test_a_home_of_nobody_gets_one_line_with_the_likely_meaning():
+    with pytest.raises(StationError, match=r"^--state-dir: ~frogs/x starts in the home of .* write ~/frogs/x\.$"):
+        checked(LinkSettings, state_dir="~frogs/x")
 
 
 def test_a_password_never_leaves_the_machine_unencrypted_unless_allowed():
@@ -215,7 +265,7 @@ def test_a_broker_that_knows_only_3_1_1_gets_the_records(settings):
     try:
         until(started.is_set)
         mine = settings(f"mqtt://127.0.0.1:{port}")
-        assert "in MQTT 3.1.1" in check_broker(mine)
+        assert "in MQTT 3.1.1" in accepted(mine)
         with Subscriber(port) as heard, Link(mine) as link:
             link.send(call(1))
             until(lambda: heard.json("call") and link.figures()["backlog"] == 0)

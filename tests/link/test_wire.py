@@ -1,5 +1,9 @@
 import json
 import math
+import random
+import time
+import tracemalloc
+from contextlib import suppress
 
 import cbor2
 import numpy as np
@@ -11,8 +15,9 @@ from station.link import wire
 from station.link.journal.meter import meter, summary_record
 from station.link.settings import LinkSettings
 from station.protocol import topics
+from station.protocol.bands import count_bands
 from station.protocol.receipts import Receipt
-from station.protocol.records import as_fields, from_fields
+from station.protocol.records import MAX_LABELS, as_fields, check_labels, from_fields
 from tests.support.records import LABELS, call, clip, deployment
 
 IDENTITY = {"station": "pond", "journal": "5f0c2a91", "seq": 7}
@@ -54,6 +59,79 @@ def test_an_hours_summary_fits_51_bytes_and_comes_back_whole():
     topic, payload = wire.encode(record, "compact")
     assert len(payload) <= 51
     assert wire.decode(topic, payload, LAYOUTS) == record
+
+
+@given(st.lists(st.lists(st.floats(0.5, 1), max_size=6), min_size=6, max_size=6), st.sampled_from([1, 60]))
+def test_a_packed_summary_never_passes_51_bytes_nor_overstates_its_evidence(scores, repeats):
+    heard = {label: each * repeats for label, each in zip(LABELS, scores, strict=True) if each}
+    record = summary_record(meter([from_fields(clip(0))], None, LinkSettings(send="summaries"))[1])
+    record = as_fields(record) | IDENTITY | {"clips": 6 * repeats}
+    record["positive"] = {label: len(heard.get(label, ())) for label in LABELS}
+    record["calls"] = {label: 10 * len(each) for label, each in heard.items()}
+    record["best"] = {label: round(max(each), 2) for label, each in heard.items()}
+    record["bands"] = {label: list(count_bands(each)) for label, each in heard.items()}
+    topic, payload = wire.encode(record, "compact")
+    decoded = wire.decode(topic, payload, LAYOUTS)
+    assert len(payload) <= 51
+    assert decoded | {"best": 0, "bands": 0} == record | {"best": 0, "bands": 0}
+    if len(heard) <= 1:
+        assert decoded == record
+    if len(heard) <= 3:
+        assert decoded["best"] == record["best"]
+    for label, bands in decoded.get("bands", {}).items():
+        assert sum(bands) == record["positive"][label]
+        assert all(sum(bands[:top]) <= sum(record["bands"][label][:top]) for top in range(10))
+
+
+def test_the_most_labels_that_a_model_may_have_fit_every_record_and_more_are_refused():
+    labels = [f"{number:020}" for number in range(MAX_LABELS)]
+    check_labels(labels)
+    rates = dict.fromkeys(labels, 0.012345678901234567)
+    counts = dict.fromkeys(labels, 1000)
+    for record in (
+        clip(0, labels=labels, scores=dict.fromkeys(labels, 0.9876), votes=counts) | {"calls": counts},
+        deployment() | {"labels": labels, "false_rates": rates, "thresholds": rates},
+    ):
+        assert wire.decode(*wire.encode(record | IDENTITY))["labels"] == labels
+        with pytest.raises(wire.Malformed, match="more than 500 labels"):
+            wire.decode(*wire.encode(record | IDENTITY | {"labels": [*labels, "one more"]}))
+    for wrong in (["é" * 101], [""], ["a\nb"], [*labels, "a"], [f"{number:0200}" for number in range(51)]):
+        with pytest.raises(ValueError, match="bytes"):
+            check_labels(wrong)
+
+
+def test_seeded_garbage_on_the_compact_topic_is_refused_within_a_cap_on_time_and_memory():
+    chance = random.Random(1)
+    summary = as_fields(summary_record(meter([from_fields(clip(0))], None, LinkSettings(send="summaries"))[1]))
+    sound = [wire.encode(record | IDENTITY, "compact")[1] for record in (call(1), clip(0), summary, deployment())]
+    # Claims of huge lengths, endless nesting, big numbers and references.
+    pieces = [
+        b"\x9b" + b"\x7f" * 8,
+        b"\x5a\x7f\xff\xff\xff",
+        b"\xbb" + b"\x0f" * 8,
+        b"\x81",
+        b"\x9f",
+        b"\xc2",
+        b"\xd8\x1c",
+        b"\0",
+    ]
+    slowest = 0
+    tracemalloc.start()
+    try:
+        for _ in range(1500):
+            payload = bytearray(chance.choice(sound))
+            at = chance.randrange(len(payload))
+            piece = chance.choice([*pieces, chance.randbytes(3)])
+            payload[at : at + chance.choice([0, len(piece), 99])] = piece * chance.choice([1, 1, 5, 7000])
+            began = time.thread_time()
+            with suppress(wire.Malformed, wire.UnknownLayout):
+                assert wire.decode("anuran/v1/pond/c", bytes(payload), LAYOUTS)["seq"] >= 1
+            slowest = max(slowest, time.thread_time() - began)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert slowest < 2
+    assert peak < 50e6
 
 
 def test_the_bytes_of_a_packed_clip_never_change():

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 
 from station.link import wire
+from station.protocol import topics
 from tests.support.mosquitto import Subscriber
 
 
@@ -39,7 +40,9 @@ class Ledger(Subscriber):
                 if journal := notice.get("journal"):
                     self._sent[journal] = notice.get("last_seq", 0) - notice.get("backlog", 0)
                     self._changed.add(journal)
-            elif kind != "stored":
+            elif kind == "check":
+                self.client.publish(self._prefix + "stored", payload)
+            elif kind not in topics.NOT_RECORDS:
                 self._hold(topic, payload)
 
     def answer(self):

@@ -28,7 +28,6 @@ from station.protocol.receipts import ExcerptReceipt, Receipt, decode_answer
 
 log = logging.getLogger(__name__)
 
-CENTRE_SECONDS = 3.0  # How long the centre may take to answer.
 STEADY_SECONDS = 60.0  # A connection that lasts this long was taken over by nobody.
 CLASH_AFTER = 4  # Short connections in a row, each accepted at the first try.
 
@@ -47,28 +46,32 @@ class DeliveryState(NamedTuple):
     unheard: int = 0
     heard_centre: bool = False
     id_clash: bool = False
+    through: int = 0  # The centre's word on the current id.
     progress: Progress = Progress()
 
     def rows(self, position: JournalPosition) -> tuple[int, int]:
         """The rows acknowledged and confirmed, of which the journal learns only later."""
-        if self.progress.journal != position.journal:
+        if self.progress.file != position.file:
             return position.acked, position.confirmed
-        return min(max(self.progress.acked, position.acked), position.last), self.progress.confirmed
+        return max(self.progress.acked, position.first - 1), self.progress.confirmed
 
 
 class Publisher:
     """paho runs on this thread alone. The public methods, `state`, `mailbox` and `excerpts` are for other threads."""
 
-    def __init__(self, journal: Journal, tell_writer: TellWriter, settings: LinkSettings, live: bool) -> None:
+    def __init__(
+        self, journal: Journal, tell_writer: TellWriter, settings: LinkSettings, live: bool, resend: bool
+    ) -> None:
         self.state = DeliveryState()
         self.mailbox = Mailbox()
         self.excerpts = ExcerptStore(settings.state_dir / f"excerpts-to-send-{settings.station_id}")
         self._excerpt_sender = ExcerptSender(self.excerpts)
-        self._outbox = Outbox(journal, tell_writer)
+        self._outbox = Outbox(journal, tell_writer, live, resend)
         self._journal = journal
         self._tell_writer = tell_writer
         self._settings = settings
         self._live = live
+        self._resend = resend
         self._prefix = topics.topic(settings.station_id, "")
         # A live station takes its last connection over, so that a late will cannot follow its "online".
         self._connector = Connector(
@@ -89,6 +92,7 @@ class Publisher:
     def start(self) -> None:
         self.mailbox.subscribe(self._prefix + "stored", self._hear_centre)
         self._follow_journal()
+        self._show()
         self._thread.start()
 
     def wake(self) -> None:
@@ -129,6 +133,7 @@ class Publisher:
         delays, broker = backoff(), self._settings.broker or ""
         while not self._stopping:
             self._interrupt.clear()
+            self._follow_journal()
             began, delivered = None, self.state.delivered
             try:
                 client = self._connector.connect()
@@ -152,9 +157,12 @@ class Publisher:
         clash = self._live and (self._centre_sees_clash or self._short_connections >= CLASH_AFTER)
         if clash and not self.state.id_clash and not self._stopping:
             log.warning("Another station seems to use the id %s. Give each its own.", self._settings.station_id)
-        self.state = self.state._replace(
-            progress=self._outbox.progress, heard_centre=self._outbox.heard_centre, id_clash=clash, **changes
-        )
+        refill = self._outbox.refill
+        changes |= {
+            "heard_centre": refill.heard_centre,
+            "through": refill.through.get(self._journal.position.journal, 0),
+        }
+        self.state = self.state._replace(progress=self._outbox.progress, id_clash=clash, **changes)
 
     def _report(self, message: str) -> None:
         if message != self.state.error and not self._stopping:
@@ -168,7 +176,7 @@ class Publisher:
             log.debug("Ignored a malformed `stored` message: %s", error)
             return
         if isinstance(answer, Receipt):
-            self._outbox.hear(answer)
+            self._outbox.hear(answer, message.retained)
             self._centre_sees_clash = bool(answer.clash) and (self._centre_sees_clash or not message.retained)
             self._excerpt_sender.hear_centre()
         elif isinstance(answer, ExcerptReceipt):
@@ -199,9 +207,8 @@ class Publisher:
     def _deliver(self, connection: Connection) -> None:
         announced: str | None = ""
         steady_at = time.monotonic() + STEADY_SECONDS
-        self._outbox.begin_connection()
         while not self._stopping:
-            now, outbox = time.monotonic(), self._follow_journal()
+            now, outbox = time.monotonic(), self._follow_journal(connection)
             if now > steady_at:
                 self._short_connections = 0
             with connection.one_packet():
@@ -221,9 +228,11 @@ class Publisher:
             while connection.messages:
                 self.mailbox.deliver(connection.messages.pop(0))
 
-    def _follow_journal(self) -> Outbox:
-        if self._outbox.id != self._journal.position.journal:
-            self._outbox = Outbox(self._journal, self._tell_writer)
+    def _follow_journal(self, connection: Connection | None = None) -> Outbox:
+        if self._outbox.file != self._journal.position.file:
+            self._outbox = Outbox(self._journal, self._tell_writer, self._live, self._resend)
+            if connection:  # Its rows are those of the file that was replaced.
+                connection.in_flight = {mid: sent._replace(row=None) for mid, sent in connection.in_flight.items()}
             self._show()
         return self._outbox
 
@@ -244,7 +253,7 @@ class Publisher:
                 if encoding == "json":
                     connection.publish(self._prefix + row.type, row.body, row)
                 else:
-                    connection.publish(*wire.encode(from_json(row.body), "compact", not outbox.is_stuck(row)), row)
+                    connection.publish(*wire.encode(from_json(row.body), "compact", outbox.may_pack(row)), row)
                 if not self._go_ahead.is_set():
                     self._go_ahead.wait(_GIVE_WAY_SECONDS)
         except sqlite3.Error as error:

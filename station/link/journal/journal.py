@@ -1,6 +1,5 @@
-"""The journal: numbers records, syncs them to disk, and stays within its quota."""
+"""The journal: keeps records on disk within a quota, and never gives two of them the same id and seq."""
 
-import json
 import logging
 import os
 import secrets
@@ -11,18 +10,22 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import filelock
+from pydantic_core import from_json
 
 from station.errors import StationError
-from station.link import wire
+from station.link import identity
 from station.link.journal import damage, quota, storage
+from station.link.journal.meter import summary_record
+from station.link.journal.numbering import Entry, loss_record, lost_range, number
+from station.link.journal.pages import PAGE_BYTES
 from station.link.journal.storage import Damaged, JournalPosition, Row
-from station.protocol.fields import format_time
-from station.protocol.records import ClockRecord, DeploymentRecord, LossRecord, Record, as_fields
+from station.link.journal.tail import Batch, Tail, advanced, read_tail
+from station.protocol.ranges import within
+from station.protocol.records import ClockRecord, DeploymentRecord, Record
 
 log = logging.getLogger(__name__)
 
@@ -31,34 +34,44 @@ RESERVE_BYTES = 4_000_000
 
 # A disk that is short of room for a moment must not cost the newest records, which the broker may have lost.
 _SPARED_ROWS = 10_000
+_PRAGMAS = (
+    f"page_size={PAGE_BYTES}",
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "secure_delete=OFF",
+    "wal_autocheckpoint=256",
+    f"journal_size_limit={RESERVE_BYTES}",
+)
 
 
 class QuotaFull(OSError):
     """The journal holds only unsent records, and was told to drop none."""
 
 
-def loss_record(reason: str, records: int | None, **span: Any) -> LossRecord:
-    return LossRecord(time=format_time(datetime.now(UTC)), reason=reason, records=records, **span)
-
-
 class Journal:
-    """One thread writes. Any thread may call `read` and look at `position`, which shows only what is on the disk.
+    """One thread writes. Any thread may call `read` and look at `position`, which shows only what a crash would leave.
 
     A method that raises has changed nothing, and may be called again.
+
+    A power cut can take back rows that were sent, and a copy or a backup goes on from rows that the original has gone
+    on from too. So a journal that finds itself in another boot or another folder begins a new id.
     """
 
     def __init__(self, state_dir: Path, station: str, quota_bytes: float, drop_unsent: bool = True) -> None:
         self.path = storage.journal_path(state_dir, station)
-        self.position = JournalPosition("")
+        self.position = JournalPosition()
         self.bytes = 0
         self._station = station
         self._quota = quota_bytes
         self._drop_unsent = drop_unsent
         self._reserve = state_dir / "reserve"
+        self._stamp = Path(f"{self.path}-stamp")
         self._folder_lock = filelock.FileLock(state_dir / "lock", timeout=0, thread_local=False)
         self._lock = threading.Lock()
         self._db: sqlite3.Connection | None = None
-        self._draft = JournalPosition("")
+        self._tail: Tail | None = None
+        self._uncommitted: list[Batch] = []
+        self._draft = JournalPosition()
         self._context: dict[str, Record] = {}  # The newest deployment and clock, which other records need.
 
     @property
@@ -67,95 +80,94 @@ class Journal:
 
     def open(self) -> None:
         self._lock_folder()
-        db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
-        self._db = db
         try:
+            self._tail = Tail(self.path)
+            self._db = db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             db.text_factory = storage.lenient_text
-            position = storage.read_position(db, self.path)
-            # FULL syncs each commit, so that no record is sent whose seq a power cut could take back.
-            for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=OFF", "wal_autocheckpoint=256"):
+            found = storage.read_position(db, self.path)
+            for pragma in _PRAGMAS:
                 db.execute(f"PRAGMA {pragma}")
-            db.execute(f"PRAGMA journal_size_limit={RESERVE_BYTES}")
-            with self._transaction(position or JournalPosition(secrets.token_hex(4))):
-                if position is None:
+            self._uncommitted = [batch for batch in read_tail(self.path) if found and batch.commit == found.commit]
+            with self._transaction(advanced(found or JournalPosition(_new_id()), self._uncommitted)):
+                if found is None:
                     self._create()
-                self._move(starts=sorted({*self._draft.starts, self._draft.last + 1})[:50])
+                is_elsewhere = found and (
+                    found.origin != identity.origin(self._stamp) if found.file else self._migrate()
+                )
+                if tally := self._draft.summary:
+                    self._insert([(summary_record(tally), True)], summary=None)
+                if is_elsewhere:
+                    self._begin_id()
+                if not self._draft.file:
+                    self._move(file=_new_id())
+                    db.execute(f"PRAGMA user_version = {storage.FORMAT}")
+                self._renew_stamp()
         except BaseException:
-            self.close()
+            self._close_files()
             raise
+        identity.note_hardware(self.path.parent)
 
     def close(self) -> None:
-        with self._lock:
-            if self._db:
-                self._db.close()
-            self._db = None
+        if self.is_open:
+            # A backup from the middle of this run then differs from the folder, however it is put back.
+            with suppress(OSError, sqlite3.Error), self._transaction():
+                self._renew_stamp()
+        self._close_files()
         self._folder_lock.release()
 
-    def _lock_folder(self) -> None:
-        """A full or read-only card is an OSError, to report in health. Wrong ownership is a fault to mend now."""
-        folder, advice = self.path.parent, "or choose another folder with --state-dir."
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._folder_lock.acquire()
-            if self.path.exists() and not os.access(self.path, os.W_OK):
-                raise PermissionError(0, f"this user may not write {self.path.name}")
-        except filelock.Timeout:
-            raise StationError(f"Another station or replay is using {folder}. Stop it, {advice}") from None
-        except OSError as error:
-            self._folder_lock.release()
-            if folder.is_dir() and not isinstance(error, PermissionError):
-                raise
-            cause = error.strerror
-            raise StationError(f"Cannot use {folder} as the state folder: {cause}. Mend that, {advice}") from None
-
-    def read(self, journal: str, first: int, last: int) -> list[Row] | None:
-        """The rows in a range that are still held. None if the disk is busy or the journal has another id by now."""
+    def read(self, file: str, first: int, last: int) -> list[Row] | None:
+        """The rows in a range that are still held. None if the disk is busy or the file has been replaced."""
         if not self._lock.acquire(timeout=0.1):
             return None
         try:
-            if self._db is None or self.position.journal != journal:
+            if self._db is None or self.position.file != file:
                 return None
             first, last = max(first, self.position.first), min(last, self.position.last)
+            recent: list[Row] = []
+            for batch in reversed(self._uncommitted):
+                recent[:0] = (row for row in batch.sent if first <= row.row <= last)
+                if recent and recent[0].row == first:
+                    return recent
             rows = self._db.execute("SELECT * FROM records WHERE row BETWEEN ? AND ?", (first, last)).fetchall()
         finally:
             self._lock.release()
-        if len(rows) != max(last - first + 1, 0) or not all(_is_whole(*row[1:]) for row in rows):
+        if len(rows) + len(recent) != max(last - first + 1, 0) or not all(_is_whole(*row[1:]) for row in rows):
             raise Damaged("a record is missing or fails its checksum")
-        return [Row(*row[:3]) for row in rows]
+        return [Row(*row[:3]) for row in rows] + recent
 
-    def append(self, entries: Sequence[tuple[Record, bool]], **changes: Any) -> None:
-        """Commit records, each with whether it is to be sent, together with changes to the position."""
-        self._make_room(1000 * len(entries), changes)
-        with self._transaction():
-            self._move(**changes)
-            self._insert(entries)
-        self._context |= {one.type: one for one, _ in entries if isinstance(one, DeploymentRecord | ClockRecord)}
+    def append(self, entries: Sequence[Entry], **changes: Any) -> None:
+        """Add records, and changes to the position, to the tail. Until `sync`, a power cut can take them back."""
+        batch = number(entries, self.position, self._station, **changes)
+        if self._tail and self._tail.append(batch):
+            with self._lock:
+                self._uncommitted.append(batch)
+                self.position = advanced(self.position, [batch])
+            self._remember(entries)
+        else:
+            self.commit(entries, **changes)
 
-    def renumber(self, missing: Sequence[Sequence[int]]) -> None:
-        """Begin a new id, because the centre knows this one from a future that a restored backup never had.
+    def sync(self) -> None:
+        if self._tail and self._uncommitted:
+            self._tail.sync()
 
-        The histories parted at a start of the program. Records from the first start that the centre has not
-        confirmed move to the new id, so that a doubt costs a double and never a loss.
-        """
-        with self._transaction() as db:
-            old = self._draft
-            safe = max(old.confirmed, old.base)
-            base = max(min((start - 1 for start in old.starts if start > safe), default=safe), old.first - 1)
-            acked = min(old.acked, base, *(max(old.base + first, old.first) - 1 for first, _ in missing))
-            self._move(journal=secrets.token_hex(4), base=base, acked=acked, confirmed=0, starts=[base + 1])
-            for row, _, body in storage.readable_rows(db, "records", base + 1, old.last):
-                body = wire.to_json(json.loads(body) | {"journal": self._draft.journal, "seq": row - base})
-                db.execute("UPDATE records SET body = ?, crc = ? WHERE row = ?", (body, zlib.crc32(body), row))
-            self._insert((record, True) for record in self._context.values())
-        log.warning(
-            "The centre holds more of journal %s than this station, as after restoring a card. Going on as journal %s.",
-            old.journal,
-            self._draft.journal,
+    def commit(self, entries: Sequence[Entry], **changes: Any) -> None:
+        """Move the tail and these records into the file, and sync it."""
+        self._make_room(
+            1000 * (len(entries) + sum(len(batch.sent + batch.kept) for batch in self._uncommitted)), changes
         )
+        with self._transaction():
+            self._insert(entries, **changes)
+        self._remember(entries)
+
+    def begin_new_id(self) -> None:
+        old = self.position.journal
+        with self._transaction():
+            self._begin_id()
+        log.warning("The centre knows journal %s from another copy. Going on as %s.", old, self.position.journal)
 
     def set_aside(self, cause: object) -> None:
         """Keep the damaged file under another name. The next `open` begins afresh with what can be saved from it."""
-        self.close()
+        self._close_files()
         aside = damage.set_aside(self.path)
         log.error("The journal is damaged (%s). It is kept as %s, and a new one begins.", cause, aside)
 
@@ -171,62 +183,101 @@ class Journal:
         assert self._db is not None
         return self._db
 
+    def _lock_folder(self) -> None:
+        """A full or read-only card is an OSError, to report in health. Wrong ownership is a fault to mend now."""
+        folder, advice = self.path.parent, "or choose another folder with --state-dir."
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if not self._folder_lock.is_locked:
+                self._folder_lock.acquire()
+            for path in folder.glob(f"{self.path.name}*"):
+                if not os.access(path, os.W_OK) and os.access(folder / "lock", os.W_OK):
+                    raise PermissionError(0, f"this user may not write {path.name}")
+        except filelock.Timeout:
+            raise StationError(f"Another station or replay is using {folder}. Stop it, {advice}") from None
+        except OSError as error:
+            self._folder_lock.release()
+            if folder.is_dir() and not isinstance(error, PermissionError):
+                raise
+            cause = error.strerror
+            raise StationError(f"Cannot use {folder} as the state folder: {cause}. Mend that, {advice}") from None
+
+    def _close_files(self) -> None:
+        with self._lock:
+            for file in self._db, self._tail:
+                if file:
+                    file.close()
+            self._db = self._tail = None
+
     @contextmanager
     def _transaction(self, position: JournalPosition | None = None) -> Iterator[sqlite3.Connection]:
+        """Takes in the tail first. The block changes `_draft`, which becomes the position."""
         with self._lock:
             db, self._draft = self._open_db, position or self.position
             db.execute("BEGIN IMMEDIATE")
             try:
+                for batch in self._uncommitted:
+                    self._store(batch)
                 yield db
-                self._move(starts=[start for start in self._draft.starts if start > self._draft.confirmed])
-                body = wire.to_json(vars(self._draft))
-                db.execute("UPDATE marks SET body = ?, crc = ?", (body, zlib.crc32(body)))
+                self._move(commit=_new_id())
+                storage.write_position(db, self._draft, self._draft.earlier is not self.position.earlier)
                 used = quota.sizes(db)[0]
                 db.execute("COMMIT")
             finally:
                 db.rollback()
-            self.position, self.bytes = self._draft, used
+            self.position, self.bytes, self._uncommitted = self._draft, used, []
+        if self._tail:
+            self._tail.clear()
 
     def _move(self, **changes: Any) -> None:
         self._draft = replace(self._draft, **changes)
+
+    def _remember(self, entries: Iterable[Entry]) -> None:
+        self._context |= {one.type: one for one, _ in entries if isinstance(one, DeploymentRecord | ClockRecord)}
+
+    def _insert(self, entries: Iterable[Entry], **changes: Any) -> None:
+        batch = number(entries, self._draft, self._station, **changes)
+        self._store(batch)
+        self._move(**batch.changes)
+
+    def _store(self, batch: Batch) -> None:
+        # A commit that reported an error may have reached the disk all the same.
+        sent = ((*row, zlib.crc32(row.body)) for row in batch.sent)
+        self._open_db.executemany("REPLACE INTO records VALUES (?, ?, ?, ?)", sent)
+        kept = ((after, body, zlib.crc32(body)) for after, body in batch.kept)
+        self._open_db.executemany("INSERT INTO kept VALUES (NULL, ?, ?, ?)", kept)
+
+    def _renew_stamp(self) -> None:
+        self._stamp.touch()
+        self._move(origin=identity.origin(self._stamp))
+
+    def _begin_id(self) -> None:
+        old = self._draft
+        earlier = old.stretches if old.last_seq else old.earlier
+        self._move(journal=_new_id(), base=old.last, earlier=earlier)
+        self._insert((record, True) for record in self._context.values())
 
     def _create(self) -> None:
         db = self._open_db
         for statement in storage.SCHEMA:
             db.execute(statement)
-        db.execute("INSERT INTO marks VALUES ('', 0)")
         if asides := damage.asides(self.path):
-            self._draft, lost = damage.salvage(
-                asides[-1], self.position if self.position.journal else None, db, self._draft
+            self._draft, losses = damage.salvage(
+                asides[-1], self.position if self.position.file else None, db, self._draft
             )
-            self._move(starts=[self._draft.last + 1])
-            self._insert((record, True) for record in (*self._context.values(), loss_record("damage", lost)))
+            self._insert((record, True) for record in (*self._context.values(), *losses))
 
-    def _insert(self, entries: Iterable[tuple[Record, bool]]) -> None:
-        position = self._draft
-        last, lost, invalid = position.last, position.lost, 0
-        sent, kept = [], []
-        for record, send in entries:
-            identity = {"journal": position.journal, "seq": last + 1 - position.base} if send else {}
-            try:
-                body = wire.to_json({**as_fields(record), "station": self._station, **identity})
-            except (TypeError, ValueError):
-                body = b""
-            if not 0 < len(body) <= wire.MAX_BYTES:
-                invalid += 1
-            elif send:
-                last += 1
-                sent.append((last, record.type, body, zlib.crc32(body)))
-                if isinstance(record, LossRecord) and record.reason != "expired":
-                    lost += record.records or 0
-            else:
-                kept.append((last, body, zlib.crc32(body)))
-        # A commit that reported an error may have reached the disk all the same. Its rows were never sent.
-        self._open_db.executemany("REPLACE INTO records VALUES (?, ?, ?, ?)", sent)
-        self._open_db.executemany("INSERT INTO kept VALUES (NULL, ?, ?, ?)", kept)
-        self._move(last=last, lost=lost)
-        if invalid:
-            self._insert([(loss_record("invalid", invalid), True)])
+    def _migrate(self) -> bool:
+        """From format 1, which kept no list of earlier ids. Says whether its last clock record is of another boot."""
+        db = self._open_db
+        rows = db.execute("SELECT row, body, crc FROM records WHERE row <= ?", (self._draft.base,))
+        self._move(
+            earlier=storage.find_stretches(
+                (row, from_json(body)) for row, body, crc in rows if storage.intact(body, crc)
+            )
+        )
+        clock = db.execute("SELECT body, crc FROM records WHERE type = 'clock' ORDER BY row DESC LIMIT 1").fetchone()
+        return bool(clock) and (not storage.intact(*clock) or from_json(clock[0]).get("boot") != identity.boot())
 
     def _make_room(self, needed: int, changes: dict[str, Any]) -> None:
         disk_free = shutil.disk_usage(self.path.parent).free
@@ -250,12 +301,18 @@ class Journal:
             first, kept, types = quota.drop(db, before, target, at_a_loss=at_a_loss, spared=spared)
             self._move(first=first, acked=max(before.acked, first - 1))
             notes: list[Record] = [loss_record("kept", kept)] if kept else []
-            if (unsent := first - 1 - before.acked) > 0:
-                span = {"first_seq": max(before.acked + 1 - before.base, 1), "last_seq": first - 1 - before.base}
-                notes.append(loss_record("quota", unsent, **(span if span["last_seq"] > 0 else {})))
+            for journal, base, *rows in before.stretches:
+                for low, high in within([[before.acked + 1, first - 1]], *rows):
+                    notes.append(lost_range("quota", journal, low - base, high - base, before))
             if "deployment" in types & self._context.keys():
                 notes.append(self._context["deployment"])
             self._insert((note, True) for note in notes)
+        if "acked" in changes:
+            changes["acked"] = self.position.acked
+
+
+def _new_id() -> str:
+    return secrets.token_hex(4)
 
 
 def _is_whole(kind: object, body: bytes, crc: int) -> bool:

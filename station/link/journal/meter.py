@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from station.link.settings import LinkSettings
+from station.protocol.bands import TOP_BAND, band_of
 from station.protocol.fields import Fields, timestamp
 from station.protocol.records import ClipRecord, Record, SummaryRecord
 
@@ -36,7 +37,7 @@ def meter(
 def summary_record(tally: Fields) -> SummaryRecord:
     return SummaryRecord(
         **tally["first"],
-        **{name: tally[name] for name in ("clips", "positive", "calls")},
+        **{name: tally[name] for name in ("clips", "positive", "calls", "best", "bands") if name in tally},
         **{name: round(total / count, 1) for name, (total, count) in tally["sums"].items()},
         seconds=round(tally["end"] - tally["start"]),
         listened=round(tally["listened"]),
@@ -50,7 +51,7 @@ def _period(clip: ClipRecord, minutes: int) -> list:
 
 def _begin(clip: ClipRecord, period: list) -> Fields:
     first = {name: getattr(clip, name) for name in _FROM_FIRST_CLIP}
-    totals = {"listened": 0, "clips": 0, "positive": {}, "calls": {}, "sums": {}}
+    totals = {"listened": 0, "clips": 0, "positive": {}, "calls": {}, "best": {}, "bands": {}, "sums": {}}
     return {"period": period, "first": first, "start": timestamp(clip.time or ""), **totals}
 
 
@@ -60,12 +61,20 @@ def _add(tally: Fields, clip: ClipRecord) -> Fields:
         if (value := getattr(clip, name)) is not None and abs(value) < 1e6:
             total, count = sums.get(name, (0, 0))
             sums[name] = [total + value, count + 1]
-    positive = tally["positive"]
+    positive, best, bands = tally["positive"], dict(tally["best"]), dict(tally["bands"])
+    for label in clip.labels:
+        score = clip.scores.get(label, 0)
+        best[label], step = max(best.get(label, 0), score), TOP_BAND - band_of(score)
+        counts = bands[label] = [*bands.get(label, ())]
+        counts += [0] * (step + 1 - len(counts))
+        counts[step] += 1
     return tally | {
         "end": timestamp(clip.time or "") + clip.seconds,
         "listened": tally["listened"] + clip.seconds,
         "clips": tally["clips"] + 1,
         "positive": positive | {label: positive.get(label, 0) + (label in clip.labels) for label in clip.scores},
         "calls": dict(Counter(tally["calls"]) + Counter(clip.calls)),
+        "best": best,
+        "bands": bands,
         "sums": sums,
     }

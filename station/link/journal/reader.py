@@ -12,7 +12,8 @@ from pydantic_core import from_json
 
 from station.errors import StationError
 from station.link.clock import Corrections
-from station.link.journal import damage, storage
+from station.link.journal import storage
+from station.link.journal.snapshot import Snapshot
 from station.protocol.fields import Fields
 
 log = logging.getLogger(__name__)
@@ -38,17 +39,10 @@ def read_journal(state_dir: Path, correct: bool = True) -> Iterator[Fields]:
 
 def warn_of_other_backlogs(own: Path) -> None:
     for path in set(own.parent.glob(storage.journal_path(own.parent, "*").name)) - {own}:
-        with suppress(sqlite3.Error, StationError), closing(_open(path)) as db:
-            if (position := storage.read_position(db, path)) and (count := position.last - position.acked):
+        with suppress(sqlite3.Error, StationError), closing(Snapshot(path)) as snapshot:
+            if (position := snapshot.position) and (count := position.last - position.acked):
                 station = path.stem.removeprefix("journal-")
                 log.warning("%s holds %d unsent records. They go out when the station id is %s.", path, count, station)
-
-
-def _open(path: Path) -> sqlite3.Connection:
-    # SQLite makes helper files even to read. With no log beside it nobody is writing, and it can do without them.
-    return storage.open_to_read(
-        path, immutable=not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    )
 
 
 def _records(paths: list[Path], only_clocks: bool = False) -> Iterator[Fields]:
@@ -56,8 +50,9 @@ def _records(paths: list[Path], only_clocks: bool = False) -> Iterator[Fields]:
     for path in paths:
         earlier = dict(newest)
         try:
-            with closing(_open(path)) as db:
-                for body in _clocks(db, path) if only_clocks else _bodies(db, path):
+            with closing(Snapshot(path)) as snapshot:
+                clocks = (body for _, _, body in snapshot.records(only="clock"))
+                for body in clocks if only_clocks else _bodies(snapshot, path):
                     record = from_json(body)
                     if "seq" in record:
                         if record["seq"] <= earlier.get(record["journal"], 0):
@@ -65,31 +60,18 @@ def _records(paths: list[Path], only_clocks: bool = False) -> Iterator[Fields]:
                         newest[record["journal"]] = record["seq"]
                     yield record
         except sqlite3.Error as error:
-            if not storage.is_damage(error) or path.suffix != ".damaged":
-                raise StationError(f"Cannot read the journal {path}: {error}.") from None
-            if not only_clocks:
-                log.warning("%s is too damaged to read: %s.", path, error)
+            raise StationError(f"Cannot read the journal {path}: {error}.") from None
 
 
-def _clocks(db: sqlite3.Connection, path: Path) -> Iterator[bytes]:
-    if position := damage.position_or_guess(db, path):
-        for _, _, body in storage.readable_rows(db, "records", position.first, position.last, "type = 'clock'"):
-            yield body
-
-
-def _bodies(db: sqlite3.Connection, path: Path) -> Iterator[bytes]:
-    if (position := damage.position_or_guess(db, path)) is None:
-        return
-    try:
-        first, last = storage.extent(db, "kept")
-    except sqlite3.DatabaseError as error:
-        log.warning("%s: the records that a metered mode kept back cannot be read: %s.", path, error)
-        first, last = 1, 0
-    kept = ((position + 0.5, body) for _, position, body in storage.readable_rows(db, "kept", first, last))
-    sent = ((row, body) for row, _, body in storage.readable_rows(db, "records", position.first, position.last))
-    unread = position.last - position.first + 1 + last - first + 1
-    for _, body in heapq.merge(sent, kept, key=lambda entry: entry[0]):
-        unread -= 1
+def _bodies(snapshot: Snapshot, path: Path) -> Iterator[bytes]:
+    position = snapshot.position
+    unread = position.last - position.first + 1 if position else 0
+    kept = ((after, True, body) for after, body in snapshot.kept())
+    sent = ((row, False, body) for row, _, body in snapshot.records())
+    for _, is_kept, body in heapq.merge(sent, kept, key=lambda entry: entry[:2]):
+        unread -= not is_kept
         yield body
-    if unread:
+    if unread > 0:
         log.warning("%s: %d records are damaged, or were dropped for the quota during this reading.", path, unread)
+    elif snapshot.is_damaged:
+        log.warning("%s is damaged. Records may be missing from it.", path)

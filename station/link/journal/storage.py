@@ -1,25 +1,24 @@
-"""The journal's file: its tables, its position, and reading what can be read of it."""
+"""The journal's file: its tables, and the position that says which rows it holds under which ids."""
 
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from station.errors import StationError
 from station.protocol.fields import Fields
 
-FORMAT = 1
-BATCH = 500
+FORMAT = 2
 
+# `marks` has two rows: the position, and its `earlier`, which is long and seldom changes.
 # `kept` holds what a metered mode keeps back. Its `position` is the row of `records` that came before it.
 SCHEMA = (
     "CREATE TABLE marks (body BLOB NOT NULL, crc INTEGER NOT NULL)",
     "CREATE TABLE records (row INTEGER PRIMARY KEY, type TEXT NOT NULL, body BLOB NOT NULL, crc INTEGER NOT NULL)",
     "CREATE TABLE kept (row INTEGER PRIMARY KEY, position INTEGER NOT NULL, body BLOB NOT NULL, crc INTEGER NOT NULL)",
-    f"PRAGMA user_version = {FORMAT}",
 )
 
 _BAD_SECTOR = (sqlite3.SQLITE_IOERR_READ, sqlite3.SQLITE_IOERR_SHORT_READ, sqlite3.SQLITE_IOERR_CORRUPTFS)
@@ -31,22 +30,31 @@ class Damaged(sqlite3.DatabaseError):
     """SQLite is content with the file, but it does not hold what was written."""
 
 
-@dataclass(frozen=True)
-class JournalPosition:
-    """Where a journal stands, in rows. A record's seq is its row less `base`.
-
-    Rows up to `base` keep the identity that an earlier journal gave them.
-    """
+class Stretch(NamedTuple):
+    """Rows `first` to `last`, whose records have this journal id, and their row less `base` as seq."""
 
     journal: str
+    base: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class JournalPosition:
+    """Where a journal stands, in rows. New records get the id `journal`, and their row less `base` as seq."""
+
+    journal: str = ""
     base: int = 0
     first: int = 1
     last: int = 0
     acked: int = 0
     confirmed: int = 0
     lost: int = 0
-    starts: list[int] = field(default_factory=list)  # The first row of each run of the program, until confirmed.
     summary: Fields | None = None  # The summary still being added up.
+    earlier: tuple[Stretch, ...] = ()  # The rows up to `base`.
+    file: str = ""  # Row numbers keep their meaning for as long as this stays the same.
+    commit: str = ""  # Changes with each commit. The tail names the commit that it follows.
+    origin: str = ""  # The boot and the copy of the folder in which `journal` was last used.
 
     @property
     def first_seq(self) -> int:
@@ -56,11 +64,15 @@ class JournalPosition:
     def last_seq(self) -> int:
         return self.last - self.base
 
+    @property
+    def stretches(self) -> tuple[Stretch, ...]:
+        return *self.earlier, Stretch(self.journal, self.base, self.base + 1, self.last)
+
 
 class Progress(NamedTuple):
     """The rows up to which a broker has acknowledged, and the centre has confirmed."""
 
-    journal: str = ""
+    file: str = ""
     acked: int = 0
     confirmed: int = 0
 
@@ -70,7 +82,6 @@ class Repair(NamedTuple):
 
     journal: str
     damage: str | None = None
-    missing: Sequence[Sequence[int]] = ()
 
 
 class Row(NamedTuple):
@@ -90,57 +101,48 @@ def is_damage(error: Exception) -> bool:
     return isinstance(error, Damaged) or code in _BAD_SECTOR or code & 0xFF in _BAD_CONTENT
 
 
-def open_to_read(path: Path, immutable: bool = False) -> sqlite3.Connection:
-    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable={int(immutable)}", uri=True)
-    db.text_factory = lenient_text
-    # Nothing can be written here. This makes SQLite read a file that has lost its end, rather than refuse all of it.
-    db.execute("PRAGMA writable_schema=ON")
-    return db
-
-
 def lenient_text(data: bytes) -> str:
     return data.decode(errors="replace")
-
-
-def read_position(db: sqlite3.Connection, path: Path) -> JournalPosition | None:
-    """None for a file that is still empty."""
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT:
-        raise StationError(f"{path} has format {version}, from a newer release. Upgrade anuran-station to open it.")
-    if version == 0 and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-        return None
-    body, crc = db.execute("SELECT body, crc FROM marks").fetchone() or (b"", None)
-    if not intact(body, crc):
-        raise Damaged("its position fails its checksum")
-    return JournalPosition(**json.loads(body))
-
-
-def extent(db: sqlite3.Connection, table: str) -> tuple[int, int]:
-    """A table's first and last row."""
-    first, last = db.execute(f"SELECT (SELECT min(row) FROM {table}), (SELECT max(row) FROM {table})").fetchone()
-    return first or 1, last or 0
 
 
 def intact(body: object, crc: object) -> bool:
     return isinstance(body, bytes) and zlib.crc32(body) == crc
 
 
-def readable_rows(db: sqlite3.Connection, table: str, first: int, last: int, where: str = "1") -> Iterator[tuple]:
-    """(row, type or position, body) of each intact row, in short reads that hold up no writer."""
-    query = f"SELECT * FROM {table} WHERE row BETWEEN ? AND ? AND {where}"
-    for start in range(first, last + 1, BATCH):
-        for row, about, body, crc in _between(db, query, start, min(start + BATCH - 1, last)):
-            if intact(body, crc):
-                yield row, about, body
+def read_position(db: sqlite3.Connection, path: Path) -> JournalPosition | None:
+    """None for a file that is still empty. One of format 1 has no `file` and no `earlier`."""
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if not 0 <= version < 100:
+        raise Damaged("its header is garbled")
+    if version > FORMAT:
+        raise StationError(f"{path} has format {version}, from a newer release. Upgrade anuran-station to open it.")
+    if version == 0 and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        return None
+    marks = db.execute("SELECT body, crc FROM marks ORDER BY rowid").fetchall()
+    if not marks or not all(intact(*mark) for mark in marks):
+        raise Damaged("its position fails its checksum")
+    return parse_position(*(body for body, _ in marks))
 
 
-def _between(db: sqlite3.Connection, query: str, first: int, last: int) -> list[tuple]:
-    try:
-        return db.execute(query, (first, last)).fetchall()
-    except sqlite3.DatabaseError as error:
-        if not is_damage(error):
-            raise
-        if first == last:
-            return []
-        middle = (first + last) // 2
-        return _between(db, query, first, middle) + _between(db, query, middle + 1, last)
+def parse_position(body: bytes, earlier: bytes = b"[]") -> JournalPosition:
+    fields = json.loads(body)
+    fields.pop("starts", None)  # Of format 1.
+    return JournalPosition(**fields, earlier=tuple(Stretch(*one) for one in json.loads(earlier)))
+
+
+def write_position(db: sqlite3.Connection, position: JournalPosition, with_earlier: bool) -> None:
+    fields = dict(vars(position))
+    earlier = fields.pop("earlier")
+    for number, value in enumerate([fields, earlier] if with_earlier else [fields], 1):
+        body = json.dumps(value, separators=(",", ":")).encode()
+        db.execute("REPLACE INTO marks (rowid, body, crc) VALUES (?, ?, ?)", (number, body, zlib.crc32(body)))
+
+
+def find_stretches(records: Iterable[tuple[int, Fields]]) -> tuple[Stretch, ...]:
+    """From each row and the record in it."""
+    found: list[Stretch] = []
+    for row, record in records:
+        journal, base = record["journal"], row - record["seq"]
+        first = found.pop().first if found and found[-1][:2] == (journal, base) else row
+        found.append(Stretch(journal, base, first, row))
+    return tuple(found)

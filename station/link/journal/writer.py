@@ -1,4 +1,4 @@
-"""The disk thread: takes records from a bounded queue and commits them to the journal in batches."""
+"""The disk thread: takes records from a bounded queue and adds them to the journal in batches."""
 
 import logging
 import math
@@ -11,16 +11,18 @@ from contextlib import suppress
 from itertools import islice
 
 from station.errors import StationError
-from station.link.journal.journal import Journal, loss_record
+from station.link.journal.journal import Journal
 from station.link.journal.meter import meter, summary_record
+from station.link.journal.numbering import loss_record
 from station.link.journal.storage import Progress, Repair, is_damage
 from station.link.settings import LinkSettings
 from station.protocol.records import Record
 
 log = logging.getLogger(__name__)
 
-COMMIT_SECONDS = 0.5
-PROGRESS_SECONDS = 15.0  # Acknowledgements wait this long for a record whose commit they can share.
+BATCH_SECONDS = 0.5  # The least time between two batches. A crash loses what waits for the next.
+SYNC_SECONDS = 5.0  # A power cut loses at most this much.
+COMMIT_SECONDS = 120.0  # Between a live station's commits, which are what wears the card.
 SUMMARY_IDLE_SECONDS = 60.0
 STUCK_SECONDS = 10.0
 SET_ASIDE_SECONDS = 60.0  # A dying card must not be filled with one damaged journal after another.
@@ -34,7 +36,8 @@ QUEUE_LIMIT = 21_000
 class Writer:
     """Every method may be called from any thread."""
 
-    def __init__(self, journal: Journal, settings: LinkSettings) -> None:
+    def __init__(self, journal: Journal, settings: LinkSettings, live: bool) -> None:
+        self._live = live
         self.error: str | None = None
         self.dropped = 0  # Not yet in a loss record.
         self._journal = journal
@@ -43,22 +46,26 @@ class Writer:
         self._queue: deque[Record] = deque()
         self._repair: Repair | None = None
         self._progress = Progress()
-        self._progress_due = math.inf
-        self._summary_due = 0.0  # A summary that the last run left open is sent at once.
-        self._attempted = self._committed = self._set_aside = -math.inf
+        self._commit_due = self._sync_due = self._summary_due = math.inf
+        self._attempted = self._written = self._synced = self._set_aside = -math.inf
         self._hurry = self._stopping = False
 
     @property
     def queued(self) -> int:
         return len(self._queue)
 
-    def start(self, on_commit: Callable[[], None]) -> None:
+    def start(self, on_batch: Callable[[], None]) -> None:
         """Open the journal if the disk allows. If it does not, records wait in memory until it does."""
-        for _ in range(2):
-            if not self._journal.is_open:
-                self._attempt(self._journal.open)
-        self._committed = time.monotonic()
-        self._thread = threading.Thread(target=self._run, args=(on_commit,), name="journal", daemon=True)
+        try:
+            # After damage, a live station must not wait for the salvage, which the thread then does.
+            for _ in range(1 if self._live else 2):
+                if not self._journal.is_open:
+                    self._attempt(self._journal.open)
+        except BaseException:
+            self._journal.close()
+            raise
+        self._written = time.monotonic()
+        self._thread = threading.Thread(target=self._run, args=(on_batch,), name="journal", daemon=True)
         self._thread.start()
 
     def put(self, item: Record | Progress | Repair) -> None:
@@ -66,7 +73,7 @@ class Writer:
             due = self._due()
             if isinstance(item, Progress):
                 self._progress = item
-                self._progress_due = min(self._progress_due, time.monotonic() + PROGRESS_SECONDS)
+                self._commit_due = min(self._commit_due, time.monotonic() + COMMIT_SECONDS)
             elif isinstance(item, Repair):
                 self._repair = item
             elif self._stopping or len(self._queue) >= QUEUE_LIMITS.get(item.type, QUEUE_LIMIT):
@@ -103,20 +110,20 @@ class Writer:
         self._thread.join(seconds)
 
     def _stuck(self) -> bool:
-        return self.error is not None and time.monotonic() - self._committed > STUCK_SECONDS
+        return self.error is not None and time.monotonic() - self._written > STUCK_SECONDS
 
     def _due(self) -> float:
         if self._stopping:
             return 0.0
         if self.error:
-            return self._attempted + COMMIT_SECONDS
+            return self._attempted + BATCH_SECONDS
         if self._repair or len(self._queue) >= (1 if self._hurry else BATCH):
             return 0.0
         if self._queue or self.dropped:
-            return self._attempted + COMMIT_SECONDS
-        return min(self._progress_due, self._summary_due)
+            return self._attempted + BATCH_SECONDS
+        return min(self._commit_due, self._sync_due, self._summary_due)
 
-    def _run(self, on_commit: Callable[[], None]) -> None:
+    def _run(self, on_batch: Callable[[], None]) -> None:
         stopping = False
         while not stopping:
             with self._changed:
@@ -124,12 +131,12 @@ class Writer:
                     self._changed.wait(min(delay, 3600))
                 stopping = self._stopping
             try:
-                self._attempt(self._commit)
+                self._attempt(self._write)
             except Exception as error:  # Whatever it was, giving up would lose every later record.
                 self._report(error)
             with self._changed:
                 self._changed.notify_all()
-            on_commit()
+            on_batch()
         self._journal.close()
 
     def _attempt(self, action: Callable[[], None]) -> None:
@@ -155,42 +162,58 @@ class Writer:
             log.error("%s Records wait in memory.", message)
         self.error = message
 
-    def _commit(self) -> None:
+    def _write(self) -> None:
         journal = self._journal
         if repair := self._repair:
             if journal.is_open and journal.position.journal == repair.journal:
                 if repair.damage:
                     journal.set_aside(repair.damage)
                 else:
-                    journal.renumber(repair.missing)
+                    journal.begin_new_id()
             with self._changed:
                 if self._repair is repair:
                     self._repair = None
         if not journal.is_open:
             journal.open()
-        position = journal.position
 
+        now, before = time.monotonic(), journal.position.summary
         with self._changed:
             batch, dropped = list(islice(self._queue, BATCH)), self.dropped
-            progress, summary_due = self._progress, self._summary_due
-            ends_summary = (self._hurry or summary_due <= time.monotonic()) and len(self._queue) <= BATCH
-        entries, tally = meter(batch, position.summary, self._settings)
+            progress, delivered, summary_due = self._progress, self._delivered(), self._summary_due
+            ends_summary = (self._hurry or summary_due <= now) and len(self._queue) <= BATCH
+        entries, tally = meter(batch, before, self._settings)
         if tally and ends_summary:
             entries.append((summary_record(tally), True))
             tally = None
         if dropped:
             entries.append((loss_record("queue", dropped), True))
-        delivered = {}
-        if progress.journal == position.journal:
-            delivered = {"acked": max(progress.acked, position.acked), "confirmed": progress.confirmed}
-        if entries or self.error or any(getattr(position, name) != value for name, value in delivered.items()):
-            journal.append(entries, summary=tally, **delivered)
+        commits = bool(self.error or self._hurry or self._stopping or not self._live)
+        commits |= now >= self._commit_due or len(batch) > BATCH / 10
+        if commits or entries:
+            (journal.commit if commits else journal.append)(entries, summary=tally, **delivered)
 
         with self._changed:
-            self._committed = time.monotonic()
+            self._written = time.monotonic()
             for _ in batch:
                 self._queue.popleft()
             self.dropped -= dropped
-            self._progress_due = math.inf if progress == self._progress else self._committed + PROGRESS_SECONDS
-            if self._summary_due == summary_due and (ends_summary or (summary_due and tally is not position.summary)):
-                self._summary_due = self._committed + SUMMARY_IDLE_SECONDS if tally else math.inf
+            settled = commits and progress == self._progress
+            self._commit_due = (
+                math.inf if settled else min(math.inf if commits else self._commit_due, now + COMMIT_SECONDS)
+            )
+            if self._summary_due == summary_due and (ends_summary or (summary_due and tally is not before)):
+                self._summary_due = self._written + SUMMARY_IDLE_SECONDS if tally else math.inf
+        if commits:
+            self._sync_due = math.inf
+        elif entries or now >= self._sync_due:
+            self._sync_due = self._synced + SYNC_SECONDS
+            # A batch that comes a little early is synced now, which spares the thread a wake-up.
+            if now >= self._synced + 0.75 * SYNC_SECONDS:
+                journal.sync()
+                self._synced, self._sync_due = now, math.inf
+
+    def _delivered(self) -> dict[str, int]:
+        progress, position = self._progress, self._journal.position
+        if progress.file != position.file:
+            return {}
+        return {"acked": max(progress.acked, position.acked), "confirmed": progress.confirmed}

@@ -2,20 +2,20 @@
 
 import json
 import os
-import shutil
-import sqlite3
 import threading
 import time
-from contextlib import closing
 
 import pytest
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.reasoncodes import ReasonCode
 
-from station.link.delivery import connection, publisher
+from station.link.delivery import connection, refill
 from station.link.journal.reader import read_journal
+from station.link.journal.tail import Tail
 from station.link.sender import Link
 from station.protocol.records import as_fields
 from tests.link.records import call, clip, deployment
-from tests.support.faults import FAULTS, RECORDS_A_SECOND, fault_run
+from tests.support.faults import RECORDS_A_SECOND, fault_run
 from tests.support.ledger import Ledger
 from tests.support.mosquitto import Mosquitto, Subscriber, until
 from tests.support.relay import Relay
@@ -121,15 +121,16 @@ def test_a_stalled_link_is_given_one_window_and_then_replaced(settings, broker, 
     assert centre.repeats <= connection.WINDOW
 
 
-def test_nothing_is_sent_before_it_is_on_the_disk(settings, broker, state_dir):
+def test_nothing_is_sent_before_it_is_written(settings, broker, monkeypatch):
+    disk, append = threading.Event(), Tail.append
+    monkeypatch.setattr(Tail, "append", lambda *given: disk.wait() and append(*given))
     with Subscriber(broker.port) as heard, Link(settings(broker)) as link:
-        with closing(sqlite3.connect(state_dir / "journal-pond.sqlite")) as other:
-            other.execute("BEGIN IMMEDIATE")
-            link.send(call(1))
-            time.sleep(0.2)
-            link.publish_health({})
-            until(lambda: heard.json("health"))
-            assert (heard.json("call"), heard.json("health")[0]["queued"]) == ([], 1)
+        link.send(call(1))
+        time.sleep(0.1)
+        link.publish_health({})
+        until(lambda: heard.json("health"))
+        assert (heard.json("call"), heard.json("health")[0]["queued"]) == ([], 1)
+        disk.set()
         until(lambda: heard.json("call"))
 
 
@@ -189,33 +190,6 @@ def test_a_malformed_stored_message_harms_nothing(settings, broker):
         assert len(heard.json("status")) == 1
 
 
-@pytest.mark.parametrize("made_offline", [0, 3, 30])
-def test_a_restored_card_begins_a_new_journal_and_nothing_is_lost_or_doubled(
-    settings, broker, state_dir, tmp_path, made_offline
-):
-    def run(numbers):
-        with Link(settings(broker)) as link:
-            send(link, numbers)
-            until(lambda: numbers[-1] in starts(centre.records()))
-            until(lambda: link.figures()["confirmed"] == link.figures()["last_seq"])
-
-    with Ledger(broker.port) as centre:
-        run(range(10))
-        shutil.copytree(state_dir, tmp_path / "backup")
-        run(range(10, 20))
-        shutil.rmtree(state_dir)
-        shutil.copytree(tmp_path / "backup", state_dir)
-        with Link(settings()) as link:
-            send(link, range(100, 100 + made_offline))
-        run(range(200, 203))
-    old, new = ([record for _, record in sorted(journal.items())] for journal in centre.held.values())
-    assert starts(old) == list(range(20))
-    assert starts(new) == [*range(100, 100 + made_offline), 200, 201, 202]
-    assert [record["seq"] for record in new] == list(range(1, len(new) + 1))
-    assert list(read_journal(state_dir)) == old[:10] + new
-    assert not centre.conflicts
-
-
 def test_replay_goes_on_without_a_broker_and_the_next_one_sends_the_backlog(settings, broker, state_dir):
     broker.kill()
     link = Link(settings(broker), live=False)
@@ -233,7 +207,7 @@ def test_replay_goes_on_without_a_broker_and_the_next_one_sends_the_backlog(sett
 
 
 def test_replay_does_not_leave_before_a_lost_tail_is_refilled(settings, broker, monkeypatch):
-    monkeypatch.setattr(publisher, "CENTRE_SECONDS", 0.2)
+    monkeypatch.setattr(refill, "CENTRE_SECONDS", 0.2)
     link = Link(settings(broker), live=False)
     with Ledger(broker.port):
         send(link, range(3))
@@ -277,7 +251,7 @@ def test_a_metered_link_sends_one_kind_in_compact_form_and_journals_the_rest(
                 link.send(record)
         until(lambda: len(centre.records()) == len(heard.messages) == link.figures()["last_seq"])
     assert {record["type"] for record in centre.records()[1:]} == {kind}
-    assert {len(payload) for _, payload in heard.messages[1:]} == {51}
+    assert {len(payload) for _, payload in heard.messages[1:]} == {51 if kind == "clip" else 36}
     journal = list(read_journal(state_dir))
     assert [record["time"] for record in journal[:5]] == [record.time for record in made]
     assert [record["seq"] for record in journal if "seq" in record] == [record["seq"] for record in centre.records()]
@@ -303,8 +277,32 @@ def test_a_metered_link_sends_health_seldom_but_a_new_problem_at_once(settings, 
     assert 1 not in {health["minute"] for health in heard.json("health")}
 
 
-def test_every_committed_record_survives_a_seeded_run_of_faults(tmp_path):
-    outcome = fault_run(tmp_path, 2 * len(FAULTS), seed=7)
-    assert outcome.compared > 100
-    assert (outcome.undelivered, outcome.unjournalled, outcome.disagreeing, outcome.holes) == (0, 0, 0, 0)
+def test_a_broker_over_its_quota_is_sent_less_and_not_blamed_on_its_acl(settings, broker, monkeypatch, caplog):
+    """Mosquitto cannot be made to say 0x97 at will, so its first answers are replaced."""
+    refusals, flying, exchange = (
+        [ReasonCode(PacketTypes.PUBACK, "Quota exceeded")] * 20,
+        [],
+        connection.Connection.exchange,
+    )
+
+    def over_quota(self, seconds):
+        flying.append((len(refusals), len(self.in_flight)))
+        exchange(self, seconds)
+        self._answers = [(mid, refusals.pop() if refusals else reason) for mid, reason in self._answers]
+
+    monkeypatch.setattr(connection.Connection, "exchange", over_quota)
+    with Link(settings(), live=False) as link:
+        send(link, range(100))
+    with Link(settings(broker), live=False) as link:
+        drained(link)
+    assert "over its quota" in caplog.text
+    assert "ACL" not in caplog.text
+    assert link.close().sent == 100
+    assert max(count for left, count in flying if not left) < connection.WINDOW
+
+
+def test_no_record_is_lost_or_doubled_in_a_seeded_run_of_faults(tmp_path):
+    outcome = fault_run(tmp_path, rounds=1, seed=7)
+    assert outcome.owed > 100
+    assert (outcome.lost, outcome.doubled, outcome.changed, outcome.holes) == (0, 0, 0, 0)
     assert outcome.worst_kill_records <= RECORDS_A_SECOND

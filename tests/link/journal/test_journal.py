@@ -1,9 +1,12 @@
 """The journal, through a link with no broker where that will do."""
 
 import resource
+import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -15,6 +18,7 @@ from station.link.journal import journal as journal_module
 from station.link.journal import writer
 from station.link.journal.journal import Journal
 from station.link.journal.reader import read_journal
+from station.link.journal.tail import Tail
 from station.link.sender import Link
 from station.protocol.records import as_fields
 from tests.link.records import call, clip, deployment
@@ -61,12 +65,39 @@ def test_every_commit_is_synced_to_disk(small_journal):
     assert small_journal._open_db.execute("PRAGMA synchronous").fetchone() == (2,)
 
 
-def test_commits_are_batched_to_spare_the_card(settings, monkeypatch):
-    monkeypatch.setattr(writer, "COMMIT_SECONDS", 600)
-    batches, append = [], Journal.append
-    monkeypatch.setattr(Journal, "append", lambda *given, **marks: (batches.append(given[1]), append(*given, **marks)))
-    write(settings(), map(call, range(500)))
-    assert len([batch for batch in batches if batch]) <= 2
+def test_a_live_station_syncs_every_few_seconds_and_commits_far_less_often(settings, state_dir, monkeypatch):
+    monkeypatch.setattr(writer, "SYNC_SECONDS", 0.5)
+    synced, sync = [], Journal.sync
+    monkeypatch.setattr(Journal, "sync", lambda self: (sync(self), synced.append(self.position.last)))
+    with Link(settings()) as link:
+        log = state_dir / "journal-pond.sqlite-wal"
+        size, began = log.stat().st_size, time.monotonic()
+        for start in range(1, 11):
+            link.send(call(start))
+            until(lambda start=start: link.figures()["last_seq"] == start)
+        until(lambda: 10 in synced)
+        assert synced[0] == 1
+        assert len(synced) <= 2 + (time.monotonic() - began) / 0.375
+        assert log.stat().st_size == size
+        assert len(list(read_journal(state_dir))) == 10
+
+
+@pytest.mark.parametrize("torn_bytes", [0, 1, 2, 200, 700])
+def test_a_crash_leaves_every_whole_batch_of_the_tail_once(small_journal, state_dir, torn_bytes):
+    small_journal.commit(calls(1))
+    small_journal.append([(call(1), True), (call(2), False)])
+    small_journal.append([(call(3), True)], acked=2)
+    small_journal._close_files()
+    tail = state_dir / "journal-pond.sqlite-tail"
+    whole = tail.read_bytes()
+    tail.write_bytes(whole[: len(whole) - torn_bytes])
+    expected = list(range(4 if torn_bytes < 2 else 3 if torn_bytes < 300 else 1))
+    assert [record["start"] for record in read_journal(state_dir)] == expected
+    for _ in range(2):
+        small_journal.open()
+        small_journal._close_files()
+        tail.write_bytes(whole)  # As if the power had gone before the tail was cleared.
+        assert [record["start"] for record in read_journal(state_dir)] == expected
 
 
 def test_two_processes_cannot_share_a_state_folder(settings, state_dir):
@@ -88,10 +119,10 @@ def test_a_journal_from_a_newer_release_is_refused_and_left_alone(settings, stat
     write(settings(), [call(1)])
     path = state_dir / "journal-pond.sqlite"
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
     for use in (lambda: Link(settings()), lambda: list(read_journal(state_dir))):
-        with pytest.raises(StationError, match="format 2, from a newer release"):
+        with pytest.raises(StationError, match="format 3, from a newer release"):
             use()
     assert path.read_bytes() == before
 
@@ -103,24 +134,24 @@ def test_a_record_that_cannot_be_sent_is_counted_and_blocks_nothing(settings, st
 
 
 def test_the_quota_drops_confirmed_records_first_and_counts_no_loss(small_journal):
-    small_journal.append(calls(3700))
+    small_journal.commit(calls(3700))
     assert small_journal.bytes > 1_000_000
-    small_journal.append([], acked=3000, confirmed=2000)
+    small_journal.commit([], acked=3000, confirmed=2000)
     assert small_journal.bytes <= 1_000_000
     assert 1 < small_journal.position.first_seq <= 2001
     assert small_journal.position.lost == 0
 
 
 def test_the_quota_drops_acknowledged_records_before_any_that_are_unsent_or_kept(small_journal):
-    small_journal.append(calls(3000) + calls(800, send=False))
-    small_journal.append([], acked=2500, confirmed=10)
+    small_journal.commit(calls(3000) + calls(800, send=False))
+    small_journal.commit([], acked=2500, confirmed=10)
     assert 11 < small_journal.position.first_seq <= 2501
     assert small_journal.position.lost == 0
 
 
 def test_the_quota_drops_kept_records_before_unsent_ones_and_says_so(small_journal, state_dir):
-    small_journal.append(calls(2000) + calls(2500, send=False))
-    small_journal.append([])
+    small_journal.commit(calls(2000) + calls(2500, send=False))
+    small_journal.commit([])
     (loss,) = of_type(state_dir, "loss")
     assert (loss["reason"], small_journal.position.first_seq) == ("kept", 1)
     assert loss["records"] == 4500 - len(of_type(state_dir, "call")) > 0
@@ -153,13 +184,13 @@ def test_replay_stops_rather_than_drop_a_record_for_the_quota(settings, state_di
 
 
 def test_near_a_full_disk_the_journal_reuses_the_room_of_confirmed_records(small_journal, monkeypatch):
-    small_journal.append(calls(1000), acked=1000, confirmed=900)
+    small_journal.commit(calls(1000), acked=1000, confirmed=900)
     size = small_journal.bytes
     monkeypatch.setattr(journal_module, "FLOOR_BYTES", 10**18)
     for _ in range(10):
-        small_journal.append(calls(20))
+        small_journal.commit(calls(20))
     assert small_journal.bytes <= size
-    small_journal.append(calls(1500))
+    small_journal.commit(calls(1500))
     assert (small_journal.position.first_seq, small_journal.position.lost) == (901, 0)
 
 
@@ -201,13 +232,16 @@ def test_a_station_on_a_card_that_turned_read_only_says_so_and_can_be_exported(s
         assert len(list(read_journal(state_dir))) == 1
 
 
-def test_a_stalled_disk_never_holds_the_caller_and_overflow_is_counted_calls_first(settings, state_dir):
+def test_a_stalled_disk_never_holds_the_caller_and_overflow_is_counted_calls_first(settings, state_dir, monkeypatch):
+    disk, append = threading.Event(), Tail.append
+    monkeypatch.setattr(Tail, "append", lambda *given: disk.wait() and append(*given))
     with Link(settings()) as link, closing(sqlite3.connect(state_dir / "journal-pond.sqlite")) as other:
         other.execute("BEGIN IMMEDIATE")
         for record in [call(1)] * 15_100 + [clip(0)]:
             link.send(record)
         assert link.figures().items() >= {"last_seq": 0, "queued": 15_001, "lost": 100}.items()
         other.rollback()
+        disk.set()
         until(lambda: link.figures()["queued"] == 0)
     assert [(loss["reason"], loss["records"]) for loss in of_type(state_dir, "loss")] == [("queue", 100)]
     assert len(of_type(state_dir, "clip")) == 1
@@ -225,7 +259,18 @@ def test_a_journal_that_is_no_database_is_set_aside_and_the_station_carries_on(s
     ]
 
 
-@pytest.mark.parametrize("damage", ["a page of zeros", "one changed digit", "a lost end", "lost marks"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "a page of zeros",
+        "one changed digit",
+        "a lost end",
+        "lost marks",
+        "first page",
+        "first four pages",
+        "garbled header",
+    ],
+)
 def test_what_can_be_read_of_a_damaged_backlog_arrives_once_and_the_rest_is_counted(
     settings, state_dir, broker, damage
 ):
@@ -237,6 +282,11 @@ def test_what_can_be_read_of_a_damaged_backlog_arrives_once_and_the_rest_is_coun
         content[at + 8] = ord("9")
     elif damage == "a page of zeros":
         content[at // 4096 * 4096 : at // 4096 * 4096 + 4096] = bytes(4096)
+    elif damage.startswith("first"):
+        size = 4096 * (4 if "four" in damage else 1)
+        content[:size] = b"\xa5" * size
+    elif damage == "garbled header":
+        content[60:64] = b"frog"
     elif damage == "lost marks":
         content[content.index(b'"acked"') + 1] = 0
     else:
@@ -248,11 +298,27 @@ def test_what_can_be_read_of_a_damaged_backlog_arrives_once_and_the_rest_is_coun
         link.send(call(600))
         until(lambda: centre.records()[-1].get("start") == 600)
     starts = [record["start"] for record in centre.records() if record["type"] == "call"]
-    (loss,) = of_type(state_dir, "loss")
+    (loss,) = (loss for loss in of_type(state_dir, "loss") if loss["reason"] == "damage")
     assert starts == sorted(set(starts)) == [record["start"] for record in of_type(state_dir, "call")]
-    assert loss["records"] == 601 - len(starts)
-    assert loss["records"] in {"a lost end": range(300, 320), "lost marks": [0]}.get(damage, range(1, 20))
+    assert loss["records"] == (None if damage in ("lost marks", "first four pages") else 601 - len(starts))
+    lost = {"a lost end": range(300, 320), "a page of zeros": range(1, 20), "one changed digit": [1]}
+    assert 601 - len(starts) in lost.get(damage, [0])
     assert len(list(state_dir.glob("*.damaged"))) == 1
+
+
+def test_a_card_with_a_damaged_first_page_exports_whole(small_journal, state_dir):
+    made = [(call(start, file="x" * 700 * (start % 20)), start % 3 > 0) for start in range(90)]
+    small_journal.commit(made[:40])
+    small_journal._open_db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    small_journal.commit(made[40:80])
+    small_journal.append(made[80:])
+    whole = list(read_journal(state_dir))
+    card = shutil.copytree(state_dir, state_dir.with_name("card"), ignore=shutil.ignore_patterns("*-shm", "reserve"))
+    for name in ("journal-pond.sqlite", "journal-pond.sqlite-wal"):
+        with (card / name).open("r+b") as file:
+            file.write(bytes(8 if "wal" in name else 4096))
+    assert [record["start"] for record in whole] == list(range(90))
+    assert list(read_journal(card)) == whole
 
 
 def test_the_journal_can_be_read_while_the_station_runs_with_times_corrected(settings, state_dir):

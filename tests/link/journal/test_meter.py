@@ -35,6 +35,8 @@ def test_a_summary_tells_time_listened_from_time_passed():
             "clips": 3,
             "positive": dict.fromkeys(LABELS, 0) | {LABELS[0]: 2},
             "calls": {LABELS[0]: 8},
+            "best": {LABELS[0]: 0.98},
+            "bands": {LABELS[0]: [0, 0, 2]},
             "noise_db": -57.3,
             "temperature_c": 11.5,
         }
