@@ -33,6 +33,13 @@ def database(request):
 
 
 @pytest.fixture
+def on_sqlite(sqlite):
+    """For what no SQL decides."""
+    with opened_ingestor(sqlite) as both:
+        yield both
+
+
+@pytest.fixture
 def opened(database):
     with opened_ingestor(database) as both:
         yield both

@@ -76,7 +76,7 @@ def cause_of(error: Exception) -> str:
 @contextmanager
 def sole_writer(engine: Engine) -> Iterator[Connection]:
     """A connection for the one process that stores records, and may therefore keep what it wrote in memory."""
-    taken = StationError(f"Another centre is using {name_of(engine)}. Stop it, or give this one its own --db.")
+    taken = StationError(f"{name_of(engine)} is in use by another centre or survey. Stop that one, or wait for it.")
     with engine.connect() as connection:
         if engine.name == "sqlite":
             try:

@@ -64,7 +64,7 @@ class ReceivedRanges:
         return True
 
     def _opens_a_gap(self, seq: int) -> bool:
-        return without([[seq - 1, seq + 1]], self.held, self.gone) == [[seq - 1, seq + 1]]
+        return seq > 1 and without([[seq - 1, seq + 1]], self.held, self.gone) == [[seq - 1, seq + 1]]
 
     def note_boot(self, boot: str) -> None:
         self.boots = [*self.boots[1 - _KEPT_BOOTS :], boot]

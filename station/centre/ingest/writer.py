@@ -108,6 +108,7 @@ class RecordWriter:
         history.learn(received)
         self.changed_boots.add((received.station, boot))
         if received.record.type == "deployment":
+            self.context(received)  # Sites are named in the order in which their deployments come.
             in_journal = records.c.journal == received.journal
             self._restate(here & in_journal & records.c.seq.between(*history.reach(received)))
             if boot and history.reach(received, boot) != history.reach(received):
@@ -175,7 +176,7 @@ class RecordWriter:
             self.places.changed.update(key[1].site for key in tallied)
             upsert(self._connection, table, rows, adding=True)
             counts = [count for count in ("seconds", "clips", "calls") if count in table.c]
-            if shrunk := [{key: row[key] for key in keys} for row in rows if min(row[count] for count in counts) < 0]:
+            if shrunk := [{key: row[key] for key in keys} for row in rows if max(row[count] for count in counts) <= 0]:
                 emptied = [table.c[key] == bindparam(key) for key in keys] + [table.c[count] == 0 for count in counts]
                 self._connection.execute(table.delete().where(*emptied), shrunk)
         self._follow_moves()

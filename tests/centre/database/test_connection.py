@@ -5,11 +5,14 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy import func, select
 
 from station.centre.database.connection import FORMAT_VERSION, MIGRATIONS, open_database, sole_writer
-from station.centre.database.tables import metadata
+from station.centre.database.tables import metadata, records
 from station.errors import StationError
+from tests.support.centre import messages
 from tests.support.mosquitto import free_port
+from tests.support.records import call
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(opened):
@@ -26,8 +29,20 @@ def test_a_database_from_a_newer_release_is_refused(opened, database):
 
 
 def test_two_centres_cannot_share_a_database(opened):
-    with pytest.raises(StationError, match="Another centre"), sole_writer(opened[1]):
+    with pytest.raises(StationError, match="in use by another centre"), sole_writer(opened[1]):
         pass
+
+
+def test_a_query_that_was_left_half_read_does_not_freeze_what_its_connection_shows(opened):
+    ingestor, engine = opened
+    ingestor.add(messages([call(start) for start in range(50)]))
+    with engine.connect() as connection:
+        download = iter(connection.execute(select(records).execution_options(yield_per=10)))
+        next(download)
+    ingestor.add(messages([call(50)], first=51))
+    with engine.begin() as connection:
+        assert connection.scalar(select(func.count()).select_from(records)) == 51
+        connection.execute(records.update().values(counted=True))
 
 
 def test_other_files_are_refused_and_left_alone(tmp_path):

@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from station.centre.database import queries, tables
 from tests.support.centre import exported, opened_ingestor
+from tests.support.tallies import night_reviews
 
 FROZEN = Path(__file__).parents[2] / "fixtures/release_0_1/centre"
 EXPECTED = json.loads((FROZEN / "expected.json").read_text())
@@ -40,6 +41,11 @@ def test_a_released_database_opens_whole(released):
         for was in EXPECTED["stations"]:
             for name in "records", "backlog", "lost", "untimed", "set_aside", "latitude", "timezone", "health":
                 assert stations[was["station"]][name] == was[name]
+        assert night_reviews(engine) == [
+            ("pond (2)" if night == "2025-05-02" else name, label, night, verdict)
+            for name, label, night, verdict in EXPECTED["reviews"]
+        ]
+        assert len(connection.scalar(select(tables.centre.c.secret))) == 64
         positive = connection.execute(
             select(*tables.positives.c["label", "hour", "clips"]).where(tables.positives.c.clips > 0)
         )

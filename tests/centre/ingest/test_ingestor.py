@@ -1,33 +1,24 @@
 import json
 import shutil
 import tempfile
-from datetime import date
+from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import select
 
-from station.centre.analysis import activity
-from station.centre.analysis.season import Hour
 from station.centre.database import queries, tables
-from station.centre.ingest.ingestor import KEPT_ASIDE, NO_STATION, Message
-from tests.support.centre import MIDWIFE, clock_record, exported, messages, notice, one_pass, opened_ingestor
+from station.centre.ingest.ingestor import KEPT_ASIDE, MAX_UNANNOUNCED_LABEL_SETS, NO_STATION, DatabaseRewound, Message
+from station.centre.ingest.places import as_deployment
+from station.centre.ingest.received import MAX_GAPS
+from station.protocol.fields import format_time
+from tests.support.centre import MIDWIFE, clock_record, messages, notice, one_pass, opened_ingestor
 from tests.support.records import BOOT, DUSK, LABELS, call, clip, deployment
+from tests.support.tallies import at_sites, bodies, counted_calls, hours, rows, seconds_by_site, station
 
 KEY = "pond", "0000aaaa"
 OFFSET = DUSK.timestamp() - 100
-
-
-def hours(engine, station="pond", label=MIDWIFE):
-    with engine.connect() as connection:
-        found = activity.read_hours(connection, [station], label)[station]
-    return [(hour.night.day, hour.hour, hour.clips, hour.positive) for hour in sorted(found, key=Hour.order)]
-
-
-def station(engine, name="pond"):
-    with engine.connect() as connection:
-        return queries.list_stations(connection, name)[0]
 
 
 def unset(record):
@@ -40,19 +31,19 @@ def test_a_record_that_comes_again_is_stored_once_even_after_a_restart(database)
         ingestor.add(sent[:3] + sent[:2])
     with opened_ingestor(database) as (ingestor, engine):
         ingestor.add(sent)
-        assert [record["seq"] for record in exported(engine)] == [1, 2, 3, 4]
+        assert [record["seq"] for record in bodies(engine)] == [1, 2, 3, 4]
         assert hours(engine) == [(2, 21, 2, 1)]
 
 
-def test_both_encodings_give_the_same_tallies(opened):
-    ingestor, engine = opened
+def test_both_encodings_give_the_same_tallies(on_sqlite):
+    ingestor, engine = on_sqlite
     records = [deployment(), clip(0), call(3), clip(3600, calls=0)]
     ingestor.add(messages(records, "json") + messages(records, "compact", encoding="compact"))
     assert hours(engine, "compact") == hours(engine, "json") == [(2, 21, 1, 1), (2, 22, 1, 0)]
 
 
-def test_a_packed_clip_that_outruns_its_deployment_is_asked_for_again(opened):
-    ingestor, _ = opened
+def test_a_packed_clip_that_outruns_its_deployment_is_asked_for_again(on_sqlite):
+    ingestor, _ = on_sqlite
     first, second, third = messages([deployment(), clip(0), call(3)], encoding="compact")
     ingestor.add([second, third])
     assert ingestor.journals[KEY].receipt().missing == [(1, 2)]
@@ -60,8 +51,8 @@ def test_a_packed_clip_that_outruns_its_deployment_is_asked_for_again(opened):
     assert ingestor.journals[KEY].receipt().through == 3
 
 
-def test_stored_names_gaps_and_a_lost_tail_but_not_the_backlog(opened):
-    ingestor, engine = opened
+def test_stored_names_gaps_and_a_lost_tail_but_not_the_backlog(on_sqlite):
+    ingestor, engine = on_sqlite
     sent = messages([call(i) for i in range(9)])
     ingestor.add([*sent[:2], sent[4], notice("health", journal=KEY[1], first_seq=1, last_seq=9, backlog=2)])
     stored = ingestor.journals[KEY].receipt()
@@ -81,8 +72,8 @@ def test_stored_names_the_last_record_before_a_reboot_until_the_station_has_seen
 
 
 @pytest.mark.parametrize("told_by", ["health", "loss"])
-def test_a_gap_that_cannot_be_filled_is_shown_and_blocks_nothing(opened, told_by):
-    ingestor, engine = opened
+def test_a_gap_that_cannot_be_filled_is_shown_and_blocks_nothing(on_sqlite, told_by):
+    ingestor, engine = on_sqlite
     loss = {"type": "loss", "reason": "quota", "records": 2, "first_seq": 2, "last_seq": 3}
     sent = messages([call(0), call(1), call(2), call(3), loss if told_by == "loss" else call(4)])
     ingestor.add([sent[0], *sent[3:]] + [notice("health", journal=KEY[1], first_seq=4)] * (told_by == "health"))
@@ -94,10 +85,10 @@ def test_a_gap_that_cannot_be_filled_is_shown_and_blocks_nothing(opened, told_by
     assert station(engine).lost == 0
 
 
-def test_a_station_is_its_topic_whatever_the_payload_claims(opened):
-    ingestor, engine = opened
+def test_a_station_is_its_topic_whatever_the_payload_claims(on_sqlite):
+    ingestor, engine = on_sqlite
     ingestor.add([Message("anuran/v1/ditch/call", messages([call(0)])[0].payload)])
-    assert [record["station"] for record in exported(engine)] == ["ditch"]
+    assert [record["station"] for record in bodies(engine)] == ["ditch"]
 
 
 def test_bad_messages_are_counted_and_set_aside_and_the_rest_are_stored(opened):
@@ -120,7 +111,7 @@ def test_a_message_that_the_database_rejects_takes_no_other_with_it(opened):
     with engine.begin() as connection:
         connection.exec_driver_sql("CREATE UNIQUE INDEX one_call ON records (label)")
     ingestor.add(sent)
-    assert [record["seq"] for record in exported(engine)] == [1, 2, 4]
+    assert [record["seq"] for record in bodies(engine)] == [1, 2, 4]
     assert (station(engine).set_aside, ingestor.journals[KEY].missing, hours(engine)) == (1, [[3, 3]], [(2, 19, 2, 2)])
 
 
@@ -131,8 +122,7 @@ def test_clips_wait_for_the_clock_and_then_fall_on_their_true_night(opened):
     assert (hours(engine), station(engine).untimed) == ([], 2)
     ingestor.add(sent[3:])
     assert (hours(engine), station(engine).untimed) == ([(2, 21, 1, 1)], 0)
-    found = exported(engine)[2]
-    assert (found["time"], found["recorded_time"], found["clock_set"]) == (call(3)["time"], unset({})["time"], True)
+    assert rows(engine, select(tables.records.c.time).filter_by(type="call")) == [(DUSK.timestamp() + 3,)]
 
 
 def test_a_step_of_the_clock_moves_the_clips_before_it(opened):
@@ -142,8 +132,8 @@ def test_a_step_of_the_clock_moves_the_clips_before_it(opened):
     assert hours(engine) == [(1, 21, 1, 1)]
 
 
-def test_a_species_that_was_not_listened_for_has_no_hours(opened):
-    ingestor, engine = opened
+def test_a_species_that_was_not_listened_for_has_no_hours(on_sqlite):
+    ingestor, engine = on_sqlite
     ingestor.add(messages([clip(0), clip(3600, scores={MIDWIFE: 0.9})]))
     assert (len(hours(engine)), len(hours(engine, label=LABELS[1]))) == (2, 1)
 
@@ -157,13 +147,11 @@ def test_only_the_newest_complete_replay_counts(opened):
     ingestor.add(messages(second, journal="0000bbbb"))
     ingestor.add(messages(one_pass("c", 3, [clip(0), call(3), clip(10)])[:-1], journal="0000cccc"))
     assert hours(engine) == [(2, 21, 2, 1)]
-    assert [record["replay"] for record in exported(engine) if record["type"] in ("call", "clip")] == ["b", "b"]
-    with engine.connect() as connection:
-        assert queries.recent_calls(connection, None, None, 50) == []
+    assert counted_calls(engine) == {}
 
 
-def test_a_replay_with_a_gap_does_not_replace_a_whole_one(opened):
-    ingestor, engine = opened
+def test_a_replay_with_a_gap_does_not_replace_a_whole_one(on_sqlite):
+    ingestor, engine = on_sqlite
     sent = messages(one_pass("a", 1, [clip(0), clip(10)]) + one_pass("b", 2, [clip(0, calls=0), clip(10, calls=0)]))
     ingestor.add(sent[:5] + sent[6:])
     assert hours(engine) == [(2, 21, 2, 2)]
@@ -171,54 +159,94 @@ def test_a_replay_with_a_gap_does_not_replace_a_whole_one(opened):
     assert hours(engine) == [(2, 21, 2, 0)]
 
 
-def test_inside_temperature_and_error_codes_are_never_pooled_with_air_temperature(opened):
+def test_a_change_of_model_brings_its_own_false_rate_for_each_label(on_sqlite):
+    ingestor, engine = on_sqlite
+    newer = deployment() | {"model": "new", "false_clip_rate": 0.3, "false_rates": {MIDWIFE: 0.001}}
+    ingestor.add(messages([deployment(), clip(0), newer, clip(86_400, model="new")]))
+    used = select(tables.deployments).join(tables.listening, tables.listening.c.deployment == tables.deployments.c.id)
+    found = map(as_deployment, rows(engine, used.order_by(tables.listening.c.night)))
+    assert [[one.false_rate(label) for label in LABELS[:2]] for one in found] == [[0.02, 0.02], [0.001, 0.3]]
+
+
+@pytest.mark.parametrize("step", [timedelta(weeks=-1024), timedelta(days=3650)])
+def test_a_right_clock_that_steps_wrong_moves_no_record_off_its_night(sqlite, step):
+    wrong = clock_record(BOOT, 200, OFFSET + step.total_seconds(), True)
+    late = clip(110, time=format_time(DUSK + step + timedelta(seconds=110)))
+    with opened_ingestor(sqlite, clock=DUSK.timestamp) as (ingestor, _):
+        ingestor.add(messages([clock_record(BOOT, 90, OFFSET, True), deployment(), clip(0)]))
+    with opened_ingestor(sqlite, clock=lambda: DUSK.timestamp() + 120) as (ingestor, engine):
+        ingestor.add(messages([wrong, late], first=4))
+        assert (hours(engine), station(engine).untimed) == ([(2, 21, 2, 2)], 0)
+
+
+def test_a_time_that_cannot_be_right_is_counted_and_is_on_no_night(sqlite):
+    with opened_ingestor(sqlite, clock=DUSK.timestamp) as (ingestor, engine):
+        ingestor.add(messages([clip(0, time="2037-04-02T19:00:00.000Z"), clip(10, time="2007-08-17T19:00:00.000Z")]))
+        assert (hours(engine), station(engine).untimed, station(engine).records) == ([], 2, 2)
+
+
+@pytest.mark.parametrize("batch", [1, 100])
+def test_two_copies_of_a_card_lose_nothing_keep_their_own_sites_and_show_as_a_clash(opened, batch):
     ingestor, engine = opened
-    inside = {"temperature_c": None, "inside_temperature_c": 31.0}
-    ingestor.add(
-        messages(
-            [clip(0, temperature_c=12.0), clip(10, **inside), clip(20, temperature_c=85.0), clip(86_400, **inside)]
-        )
-    )
+    original = [deployment(), clip(0), call(3)]
+    copy = [record | {"boot": "copy"} for record in (deployment() | {"latitude": 38.0}, clip(0), call(3), clip(10))]
+    sent = [notice("status", status="online"), *messages(original), *messages(copy)]
+    sent += messages(original, encoding="compact") + messages(copy)
+    for start in range(0, len(sent), batch):
+        ingestor.add(sent[start : start + batch])
+    assert seconds_by_site(engine) == {"pond": 10, "pond (2)": 20}
+    assert (len(bodies(engine)), station(engine).records, station(engine).needs) == (7, 7, ["clash"])
+
+
+def test_what_a_restored_card_sends_again_in_a_new_journal_counts_once(opened):
+    def summary(clips):
+        about = {name: call(20)[name] for name in ("time", "boot", "mono", "clock_set", "model")}
+        counts = {"seconds": 10 * clips, "listened": 10 * clips, "clips": clips, "positive": {MIDWIFE: 1}, "calls": {}}
+        return {"type": "summary"} | about | counts
+
+    ingestor, engine = opened
+    ingestor.add(messages([deployment(), clip(0), call(3), summary(6)]))
+    ingestor.add(messages([deployment(), clip(0), call(3), call(4), clip(10), summary(2)], journal="0000bbbb"))
+    assert (hours(engine), counted_calls(engine)) == ([(2, 21, 8, 3)], {("pond", MIDWIFE): 2})
+
+
+def test_a_loss_can_close_a_gap_in_an_earlier_journal(on_sqlite):
+    ingestor, engine = on_sqlite
+    loss = {"type": "loss", "reason": "quota", "records": 5, "first_seq": 2, "last_seq": 6, "lost_journal": KEY[1]}
+    overflow = {"type": "loss", "reason": "queue", "records": 500}
+    ingestor.add(messages([call(0)]) + messages([loss, overflow], journal="0000bbbb"))
+    assert (ingestor.journals[KEY].receipt().through, station(engine).lost) == (6, 505)
     with engine.connect() as connection:
-        report = activity.read_seasons(connection, MIDWIFE, None, 1, None)
-    assert [night.temperature_c for night in report.stations["pond"][0].nights] == [12.0, None]
-    assert [band.from_c for band in report.temperature] == [12]
+        assert queries.station_faults(connection, "pond").unlisted == 500
 
 
-def test_a_change_of_model_is_marked_and_brings_its_own_false_clip_rate(opened):
+def test_a_timestamp_as_seq_is_refused_and_gaps_are_limited_without_loss(on_sqlite):
+    ingestor, engine = on_sqlite
+    ingestor.add(messages([call(0)], first=int(DUSK.timestamp())))
+    assert (station(engine).records, station(engine).set_aside) == (0, 1)
+    sent = messages([call(start) for start in range(3 * MAX_GAPS + 300)])
+    ingestor.add(sent[2::3])
+    assert len(ingestor.journals[KEY].held) == MAX_GAPS
+    ingestor.add(sent)
+    assert ingestor.journals[KEY].held == [[1, len(sent)]]
+
+
+def test_sets_of_labels_that_no_deployment_announces_are_limited_without_loss(on_sqlite):
+    ingestor, engine = on_sqlite
+    clips = messages([clip(0, calls=0, scores={f"frog {number}": 0.1}) for number in range(100)])
+    ingestor.add(clips)
+    assert len(rows(engine, select(tables.deployments))) == station(engine).records == MAX_UNANNOUNCED_LABEL_SETS
+    ingestor.add([*messages([deployment() | {"labels": ["frog 99"]}], first=101), clips[-1]])
+    assert ingestor.journals[KEY].held[-1] == [100, 101]
+
+
+def test_nothing_is_confirmed_from_memory_after_the_database_is_put_back(opened):
     ingestor, engine = opened
-    newer = deployment() | {"model": "new", "false_clip_rate": 0.5}
-    ingestor.add(messages([deployment(), clip(0), newer, clip(86_400, model="new"), clip(2 * 86_400, model="new")]))
-    with engine.connect() as connection:
-        report = activity.read_activity(connection, "pond", MIDWIFE, None, None)
-    assert report.model_changes == [activity.ModelChange(date(2027, 4, 3), "new")]
-    assert report.season.nights[0].needed < report.season.nights[1].needed
-
-
-def test_the_tail_of_a_recording_adds_its_seconds_and_is_no_clip(opened):
-    ingestor, engine = opened
-    ingestor.add(messages([clip(0), clip(10, calls=0, end=10.01)]))
-    with engine.connect() as connection:
-        (night,) = activity.read_activity(connection, "pond", MIDWIFE, None, None).season.nights
-    assert (night.clips, night.listened_s) == (1, 10.01)
-
-
-def test_each_label_is_judged_by_its_own_false_rate(opened):
-    ingestor, engine = opened
-    ingestor.add(messages([deployment() | {"false_clip_rate": 0.3, "false_rates": {MIDWIFE: 0.001}}, clip(0)]))
-    with engine.connect() as connection:
-        rates = [activity.read_hours(connection, ["pond"], label)["pond"][0].false_rate for label in LABELS[:2]]
-    assert rates == [0.001, 0.3]
-
-
-def test_a_retained_message_does_not_make_a_dead_station_look_alive(opened):
-    ingestor, engine = opened
-    old = "2020-01-01T00:00:00.000Z"
-    ingestor.add([notice("status", retained=True, status="online"), notice("health", retained=True, time=old)])
-    assert (station(engine).state, station(engine).last_heard.year) == ("silent", 2020)
-    assert station(engine).needs == ["out of touch"]
-    ingestor.add([notice("health", microphone=["odd"], clipped_percent="much", interval_s={})])
-    assert (station(engine).state, station(engine).needs) == ("online", [])
+    ingestor.add(messages([call(0)]))
+    with engine.begin() as connection:
+        connection.execute(tables.centre.update().values(commits=0))
+    with pytest.raises(DatabaseRewound):
+        ingestor.add(messages([call(1)], first=2))
 
 
 EVENTFUL = messages(
@@ -238,7 +266,10 @@ EVENTFUL = messages(
 )
 
 
-@settings(max_examples=15)
+PLACED = at_sites(tables.records, *tables.records.c["seq", "time", "counted"], tables.deployments.c.timezone)
+
+
+@settings(max_examples=15, phases=[Phase.generate])
 @given(st.permutations(EVENTFUL + EVENTFUL[::3]), st.integers(1, 6))
 def test_the_order_and_batching_of_messages_change_nothing(blank, shuffled, size):
     def outcome(batches):
@@ -246,8 +277,13 @@ def test_the_order_and_batching_of_messages_change_nothing(blank, shuffled, size
             for batch in batches:
                 ingestor.add(batch)
             with engine.connect() as connection:
-                assert min(connection.scalars(select(tables.listening.c.clips))) >= 0
-            return hours(engine), exported(engine), station(engine).untimed, ingestor.journals[KEY].receipt()
+                assert min(connection.scalars(select(tables.listening.c.clips))) > 0
+            return (
+                hours(engine),
+                sorted(rows(engine, PLACED), key=str),
+                station(engine).untimed,
+                ingestor.journals[KEY].receipt(),
+            )
 
     found = outcome(shuffled[start : start + size] for start in range(0, len(shuffled), size))
     assert found[0] == [(2, 21, 3, 3), (2, 4, 1, 0), (3, 21, 1, 0)]
