@@ -54,7 +54,7 @@ def running_centre(
 
             broker = BrokerSettings(broker=stack.enter_context(embedded_broker(broker_port)))
         subscriber = Subscriber(engine, broker, sound_quota_bytes)
-        server = _server(make_app(engine, str(broker.broker), web.password, lambda: subscriber.trouble), web)
+        server = _server(make_app(engine, subscriber, web.password), web)
 
         threads = stack.enter_context(ThreadPoolExecutor(2, "centre"))
         jobs: list[Future] = [threads.submit(subscriber.run, stop), threads.submit(server.run, [listener])]

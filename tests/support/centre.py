@@ -3,21 +3,20 @@
 import json
 import subprocess
 from contextlib import contextmanager
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from station.centre.analysis.season import Hour
-from station.centre.database import queries
 from station.centre.database.connection import open_database, sole_writer
 from station.centre.export.formats import export
 from station.centre.export.from_database import database_source
 from station.centre.ingest.context import Deployment
 from station.centre.ingest.ingestor import Ingestor, Message
-from station.demo.season import HOURS, two_springs
+from station.demo.season import HOURS
 from station.link import wire
 from station.protocol import topics
 from station.protocol.fields import format_time
-from tests.support import STATION, program
-from tests.support.records import call, deployment
+from tests.support import STATION
+from tests.support.records import deployment
 
 MIDWIFE, NATTERJACK = "Alytes obstetricans", "Epidalea calamita"
 
@@ -101,43 +100,3 @@ def simulated_hours(year, positive, rate):
         for night, hours in enumerate(counts)
         for hour, count in enumerate(hours)
     ]
-
-
-def fill_with_a_fleet(ingestor, engine):
-    """Two simulated springs at three ponds, with reviews, and three stations in trouble."""
-    well = {"microphone": "listening", "clock_set": True, "disk_free_mb": 21_400, "battery_v": 12.7, "noise_db": -61.0}
-    for seed, name in enumerate(["simulated-dunes", "simulated-marsh", "simulated-quarry"]):
-        spans = {NATTERJACK: (22 + 9 * seed, 92 + 9 * seed), MIDWIFE: (60, 125)}
-        calls = [call(3.1 * i, label=[MIDWIFE, NATTERJACK][i % 3 == 0], chorus=i % 6 == 0) for i in range(6)]
-        ingestor.add(messages([*two_springs(seed, spans, 2026), *calls], name))
-        ingestor.add([notice("status", name, status="online"), notice("health", name, **well)])
-    troubles = {
-        "simulated-ditch": {"microphone": "absent", "problems": ['"USB PnP" is not plugged in.'], "clock_set": False},
-        "simulated-weir": {"clipped_percent": 4.2, "disk_free_mb": 31},
-    }
-    for name, trouble in troubles.items():
-        backlog = {"journal": "0000aaaa", "first_seq": 41, "last_seq": 2900, "backlog": 2800}
-        ingestor.add(messages([call(i, clock_set=False) for i in range(3)], name, first=60))
-        ingestor.add([notice("status", name, status="online"), notice("health", name, **well | trouble | backlog)])
-    ingestor.add([notice("status", "simulated-weir", status="offline"), Message("anuran/v1/simulated-weir/clip", b"{")])
-    with engine.connect() as connection:
-        queries.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 3, 28), "confirmed")
-        queries.write_review(connection, "simulated-marsh", NATTERJACK, date(2026, 4, 24), "rejected")
-
-
-@contextmanager
-def chromium():
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    for argument in "--headless=new", "--no-sandbox", "--disable-dev-shm-usage", "--disable-gpu", "--hide-scrollbars":
-        options.add_argument(argument)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as browser:
-        yield browser
-
-
-def resize(browser, width, height=900):
-    metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)

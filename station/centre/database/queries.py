@@ -1,26 +1,35 @@
-"""What the pages and the API show, read from the database. Nothing here grows with the number of records."""
+"""Stations, their faults and their newest calls. Nothing here grows with the number of records."""
 
-import time
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
 
 from sqlalchemy import Connection, func, select
 
-from station.centre.analysis.season import Review
 from station.centre.database import tables
-from station.centre.database.tables import deployments, records, reviews
-from station.centre.ingest.context import local_time
-from station.centre.ingest.places import HAS_LISTENED
+from station.centre.database.tables import deployments, excerpts, records, reviews
+from station.centre.ingest.places import HAS_LISTENED, parse_list
 from station.centre.ingest.received import ReceivedRanges
 from station.centre.ingest.stations import State, StationState
-from station.centre.ingest.writer import as_deployment, parse_labels
-from station.protocol.nights import night_of
+from station.protocol.labels import species_of
+from station.protocol.nights import night_of, zone_of
 from station.protocol.records import CallRecord, validator
+from station.protocol.updates import describe
 
 LONGEST_GAP_LIST = 50
+_STATES: tuple[State, ...] = ("offline", "silent", "online", "replay", "malformed")
+
+
+@dataclass
+class Update:
+    """The number of the update that is `running`, or 0 for the card's own settings, and of one that is `pending`."""
+
+    running: int
+    settings: dict[str, Any]
+    pending: int | None
+    refusal: str | None
+    summary: str
 
 
 @dataclass
@@ -47,8 +56,9 @@ class Station:
     timezone: str | None
     health: dict[str, Any]
     health_time: datetime | None
-    update_pushed: str | None
-    update_report: str | None
+    sites: list[str]
+    model: str | None
+    update: Update | None
 
 
 @dataclass
@@ -91,17 +101,24 @@ class Faults:
 
 @dataclass
 class Call:
-    """`time` is on the station's clock, and `review` is that of the call's night."""
+    """`number` grows with each record that arrives. `time` is on the station's clock.
 
+    `review` is that of the call's whole night, and `excerpt` has its sound.
+    """
+
+    number: int
     station: str
+    site: str | None
     label: str
     time: datetime | None
+    night: date | None
     seconds: float
     score: float
     peak_hz: int | None
     snr_db: float | None
     chorus: bool
-    review: Review | None
+    review: str | None
+    excerpt: int | None
 
 
 def station_names(connection: Connection) -> list[str]:
@@ -111,7 +128,7 @@ def station_names(connection: Connection) -> list[str]:
 def label_names(connection: Connection, station: str | None = None) -> list[str]:
     query = select(deployments.c.labels).distinct()
     lists = connection.scalars(query.where(deployments.c.station == station) if station else query)
-    return sorted({label for labels in lists for label in parse_labels(labels)})
+    return sorted({label for labels in lists for label in parse_list(labels)})
 
 
 def list_sites(connection: Connection) -> list[Site]:
@@ -120,22 +137,32 @@ def list_sites(connection: Connection) -> list[Site]:
     return sorted((Site(*row) for row in connection.execute(query)), key=lambda site: site.name)
 
 
-def excerpt_audio(connection: Connection, excerpt: int) -> bytes | None:
-    return connection.scalar(select(tables.sounds.c.audio).filter_by(excerpt=excerpt))
+def station_sites(connection: Connection, only: str | None = None) -> dict[str, list[str]]:
+    """By station, the names of the sites where it has listened: its present one, and then the newest first."""
+    sites, stations = tables.sites, tables.stations
+    own = deployments.alias()
+    query = select(own.c.station, sites.c.name).join_from(own, sites, own.c.site == sites.c.id).where(HAS_LISTENED)
+    query = query.join(stations, stations.c.station == own.c.station)
+    query = query.order_by(own.c.id.is_distinct_from(stations.c.deployment), own.c.id.desc())
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for station, site in connection.execute(query.where(own.c.station == only) if only else query):
+        found[station][site] = None
+    return {station: list(names) for station, names in found.items()}
 
 
 def list_stations(connection: Connection, only: str | None = None) -> list[Station]:
-    """Those that need a visit come first."""
+    """Those that need a visit come first, and then those that are not online."""
     stations, journals = tables.stations, tables.journals
     sums = select(journals.c.station, *map(func.sum, journals.c["records", "backlog", "lost"])).group_by("station")
-    query = select(stations, *deployments.c["latitude", "longitude", "timezone"])
+    query = select(stations, *deployments.c["latitude", "longitude", "timezone", "model"])
     query = query.outerjoin_from(stations, deployments, stations.c.deployment == deployments.c.id)
     if only:
         sums, query = sums.where(journals.c.station == only), query.where(stations.c.station == only)
     totals = {name: [int(total) for total in rest] for name, *rest in connection.execute(sums)}
-    found = []
+    found, sites = [], station_sites(connection, only)
     for row in connection.execute(query):
         station = StationState.of(row)
+        update, model = describe(station.update_pushed, station.update_report), station.health.get("model")
         held, backlog, lost = totals.get(station.station, (0, 0, 0))
         found.append(
             Station(
@@ -154,11 +181,12 @@ def list_stations(connection: Connection, only: str | None = None) -> list[Stati
                 timezone=row.timezone,
                 health=station.health,
                 health_time=_utc(station.health_time),
-                update_pushed=station.update_pushed,
-                update_report=station.update_report,
+                sites=sites.get(station.station, []),
+                model=model if isinstance(model, str) else row.model or None,
+                update=Update(*update) if update else None,
             )
         )
-    return sorted(found, key=lambda station: (not station.needs, station.station))
+    return sorted(found, key=lambda station: (not station.needs, _STATES.index(station.state), station.station))
 
 
 def station_faults(connection: Connection, station: str) -> Faults:
@@ -182,9 +210,8 @@ def station_faults(connection: Connection, station: str) -> Faults:
 
 def recent_calls(connection: Connection, station: str | None, label: str | None, limit: int) -> list[Call]:
     """The last to arrive come first."""
-    query = select(records.c.time, records.c.deployment, records.c.body).where(
-        records.c.label.is_not(None), records.c.counted
-    )
+    query = select(*records.c["id", "call", "time", "deployment", "body"])
+    query = query.where(records.c.label.is_not(None), records.c.counted)
     if station and label:
         query = query.where(records.c.station == station)
     if wanted := label or station:
@@ -192,41 +219,24 @@ def recent_calls(connection: Connection, station: str | None, label: str | None,
         column = records.c.label if label else records.c.station
         query = query.where(column.between(wanted, wanted)).order_by(column.desc())
     rows = connection.execute(query.order_by(records.c.id.desc()).limit(limit)).all()
-    used = connection.execute(select(deployments).where(deployments.c.id.in_({row.deployment for row in rows})))
-    deployment_of = {row.id: as_deployment(row) for row in used}
-    made = [validator(CallRecord).validate_json(row.body) for row in rows]
-    verdicts = read_reviews(connection, {call.station for call in made}, label)
+    used = select(*deployments.c["id", "site", "timezone", "longitude"], tables.sites.c.name)
+    used = used.outerjoin_from(deployments, tables.sites, deployments.c.site == tables.sites.c.id)
+    places = {
+        one.id: one for one in connection.execute(used.where(deployments.c.id.in_({row.deployment for row in rows})))
+    }
+    kept = select(*excerpts.c["station", "call", "id"]).where(excerpts.c.call.in_({row.call for row in rows}))
+    excerpt_of = {(one.station, one.call): one.id for one in connection.execute(kept)}
+    said = select(reviews).where(reviews.c.site.in_({one.site for one in places.values()})).order_by(reviews.c.id)
+    verdicts = {(one.site, species_of(one.label), one.night): one.verdict for one in connection.execute(said)}
     calls = []
-    for row, call in zip(rows, made, strict=True):
-        local = None if row.time is None else local_time(row.time, deployment_of[row.deployment])
-        review = verdicts[call.station, call.label].get(night_of(local)) if local else None
+    for row in rows:
+        call, place = validator(CallRecord).validate_json(row.body), places[row.deployment]
+        local = None if row.time is None else datetime.fromtimestamp(row.time, zone_of(place.timezone, place.longitude))
+        night = night_of(local) if local else None
         sound = round(call.end - call.start, 3), call.score, call.peak_hz, call.snr_db, call.chorus
-        calls.append(Call(call.station, call.label, local, *sound, review))
+        evidence = verdicts.get((place.site, species_of(call.label), night)), excerpt_of.get((call.station, row.call))
+        calls.append(Call(row.id, call.station, place.name, call.label, local, night, *sound, *evidence))
     return calls
-
-
-def read_reviews(
-    connection: Connection, stations: Iterable[str], label: str | None = None
-) -> dict[tuple[str, str], dict[date, Review]]:
-    """By station and label, then by night."""
-    query = select(reviews, tables.sites.c.station).join_from(
-        reviews, tables.sites, reviews.c.site == tables.sites.c.id
-    )
-    query = query.where(tables.sites.c.station.in_(stations)).order_by(reviews.c.id)
-    found: dict[tuple[str, str], dict[date, Review]] = defaultdict(dict)
-    for row in connection.execute(query.where(reviews.c.label == label) if label else query):
-        found[row.station, row.label][row.night] = row.verdict
-    return found
-
-
-def write_review(connection: Connection, station: str, label: str, night: date, verdict: Review | None) -> None:
-    """A `verdict` of None withdraws the review."""
-    for site in connection.scalars(select(tables.sites.c.id).filter_by(station=station)).all():
-        key = {"site": site, "label": label, "night": night}
-        connection.execute(reviews.delete().filter_by(**key))
-        if verdict:
-            connection.execute(reviews.insert(), key | {"verdict": verdict, "reviewer": "", "time": time.time()})
-    connection.commit()
 
 
 def _utc(seconds: float | None) -> datetime | None:

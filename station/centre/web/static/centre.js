@@ -1,53 +1,108 @@
-// A choice in a filter applies at once.
-for (const form of document.querySelectorAll("form.filter")) {
-  form.addEventListener("change", () => form.submit());
-}
+// What every page does: stay up to date, apply its filters, and take reviews of nights.
+import { morph } from "./morph.js";
+import { element, html, json, reviewer, save } from "./requests.js";
 
-// The page's address may hold a password, which fetch() refuses.
-const here = location.origin + location.pathname + location.search;
+const main = document.querySelector("main");
+const STATUS_SECONDS = 2;
 
-// Replaces the part of the page marked data-live with its present state.
+let latest = 0;
 async function refresh() {
-  const response = await fetch(here);
-  if (!response.ok) throw new Error(response.statusText);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const [shown, fresh] = [document, page].map((root) => root.querySelector("[data-live]"));
-  if (!shown.isEqualNode(fresh)) shown.replaceWith(fresh);
+  const number = ++latest;
+  const page = await html(location.pathname + location.search);
+  if (number !== latest) return;
+  document.title = page.title;
+  morph(main, page.querySelector("main"));
+  main.dispatchEvent(new Event("refreshed"));
 }
 
-function showFault(text) {
-  const fault = document.getElementById("fault");
-  fault.textContent = text;
-  fault.hidden = !text;
-  return fault;
+// A browser restores what was last chosen in a list, which need not be what the page shows.
+function resetFilters() {
+  for (const option of document.querySelectorAll("form.filter option")) option.selected = option.defaultSelected;
 }
 
-const seconds = Number(document.querySelector("[data-live]")?.dataset.live);
+async function showAddress() {
+  try {
+    await refresh();
+    if (!choosing) resetFilters();
+  } catch {
+    location.reload();
+  }
+}
+
+let choosing;
+document.addEventListener("change", ({ target }) => {
+  const form = target.closest("form.filter");
+  if (!form) return;
+  clearTimeout(choosing);
+  // Arrow keys pass through a list one choice at a time.
+  choosing = setTimeout(() => {
+    choosing = undefined;
+    const query = new URLSearchParams(location.search);
+    for (const [name, value] of [...new FormData(form), ["page", ""]]) {
+      if (value) query.set(name, value);
+      else query.delete(name);
+    }
+    history.pushState(null, "", `?${query}`);
+    showAddress();
+  }, 200);
+});
+addEventListener("popstate", () => main.querySelector("form.filter") && showAddress());
+addEventListener("pageshow", ({ persisted }) => (persisted ? showAddress() : resetFilters()));
+
+let refreshed = Date.now();
 async function follow() {
   if (!document.hidden) {
-    await refresh().then(
-      () => showFault(""),
-      () => showFault("The centre does not answer. What you see may be out of date."),
-    );
+    let warning;
+    try {
+      warning = (await json("/api/status", { patience: 5000 })).trouble ?? "";
+      if (main.dataset.live && Date.now() - refreshed >= 1000 * main.dataset.live && !choosing) {
+        await refresh();
+        refreshed = Date.now();
+      }
+    } catch (error) {
+      warning = `${error.message} What you see may be out of date.`;
+    }
+    const banner = document.getElementById("warning");
+    if (banner.textContent !== warning) banner.textContent = warning;
   }
-  setTimeout(follow, seconds * 1000);
+  setTimeout(follow, 1000 * STATUS_SECONDS);
 }
-if (seconds) setTimeout(follow, seconds * 1000);
+setTimeout(follow, 1000 * STATUS_SECONDS);
 
-document.addEventListener("click", async ({ target }) => {
-  if (!target.matches("button[data-review]")) return;
-  const { station, label } = target.closest("table").dataset;
-  const review = { station, label, night: target.closest("tr").dataset.night, verdict: target.dataset.review || null };
+function announce(className, title, sentences = []) {
+  const close = element("button", "", "Close");
+  const list = element("ul", "", ...sentences.map((sentence) => element("li", "", sentence)));
+  const toast = element("div", className, element("div", "", element("b", "", title), list), close);
+  close.addEventListener("click", () => toast.remove());
+  document.getElementById("toast").replaceChildren(toast);
+}
+
+let saving = false;
+document.addEventListener("click", async ({ target, detail }) => {
+  const button = target.closest("button[data-review]");
+  // The second half of a double click would land on whatever the first half moved under the pointer.
+  if (!button || detail > 1 || saving || button.matches("[aria-disabled=true], [aria-pressed=true]")) return;
+  const { site, species, night, name } = button.closest("[data-night]").dataset;
+  const verdict = button.dataset.review || null;
+  saving = true;
   try {
-    const response = await fetch(new URL("/api/reviews", here), {
-      method: "PUT",
-      headers: { "Content-Type": "application/json" },
-      body: JSON.stringify(review),
-    });
-    if (!response.ok) throw new Error(response.statusText);
-    await refresh();
-    showFault("");
+    const { sentences } = await save("/api/reviews", "PUT", { site, species, night, verdict, reviewer: reviewer() });
+    announce("", verdict ? `You ${verdict} the night of ${name}.` : `You took back the review of ${name}.`, sentences);
+    await refresh().catch(() => {});
   } catch (error) {
-    showFault(`Your review may not have been saved: ${error.message}`).scrollIntoView();
+    announce("failed", "Your review may not have been saved.", [error.message]);
+  } finally {
+    saving = false;
   }
+});
+
+// In a table, the up and down arrows go to the same link or button of the next row.
+document.addEventListener("keydown", (event) => {
+  const row = event.target.closest?.("tbody tr");
+  const step = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
+  if (!row?.[step]) return;
+  const controls = (within) => [...within.querySelectorAll("a, button")];
+  const [from, to] = [controls(row), controls(row[step])];
+  (to.at(from.indexOf(event.target) - from.length) ?? to[0])?.focus();
+  event.preventDefault();
 });
