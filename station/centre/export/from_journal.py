@@ -39,8 +39,10 @@ class _Journal:
     def __init__(self, state_dir: Path, station: str | None, site: str | None) -> None:
         self._state_dir, self._station, self._only_site = state_dir, station, site
         self._histories: dict[str, History] = defaultdict(History)
-        self._tallies: dict[Site, Tally] = defaultdict(Tally)
-        self._places, self._sites = Sites(), dict[tuple[str, Deployment], Site]()
+        self._tallies: dict[str, Tally] = defaultdict(Tally)
+        self._places = Sites()
+        self._names: dict[tuple[str, Deployment], str] = {}
+        self._sites: dict[str, Site] = {}
         labels: set[str] = set()
         for _, received in _with_identity(read_journal(state_dir, correct=False)):
             history = self._histories[received.station]
@@ -48,28 +50,27 @@ class _Journal:
                 # The reader corrects the times.
                 if received.record.type != "clock":
                     history.learn(received)
-                if (deployment := history.context(received).deployment).labels:
-                    labels.update(deployment.labels)
-                    self._site(received.station, deployment)
+                deployment = history.context(received).deployment
+                labels.update(deployment.labels)
+                self._site(received.station, deployment)
         self.labels = sorted(labels)
-        names = dict.fromkeys(one.name for one in self._sites.values())
-        for kind, name, known in ("station", station, self._histories), ("site", site, names):
+        for kind, name, known in ("station", station, self._histories), ("site", site, self._sites):
             if name and name not in known:
                 raise StationError(f"{state_dir} has no {kind} {name!r}. It has: {', '.join(known) or 'none'}.")
 
     def entries(self) -> Iterator[Entry]:
-        return (entry for entry, _, _ in self._read())
+        return (entry for entry, _ in self._read())
 
     def findings(self) -> list[SiteFindings]:
-        for entry, received, site in self._read():
+        for entry, received in self._read():
             # A clip that was kept back is in a summary too.
-            if site and entry.counted and "seq" in entry.record:
-                self._tallies[site].add(received, entry.context)
-        sites = sorted(self._tallies, key=lambda site: site.name)
-        return [found for site in sites if (found := judge_site(_evidence(site, self._tallies[site]))).species]
+            if entry.site and entry.counted and "seq" in entry.record:
+                self._tallies[entry.site].add(received, entry.context)
+        judged = (judge_site(_evidence(self._sites[name], self._tallies[name])) for name in sorted(self._tallies))
+        return [found for found in judged if found.species]
 
     def hours(self, found: SiteFindings) -> dict[str, list[Hour]]:
-        tally = self._tallies[found.site]
+        tally = self._tallies[found.site.name]
         listened = [
             ListenedHour(
                 deployment, night, hour, sums.clips, sums.seconds, sums.temperature_sum, sums.temperature_clips
@@ -90,25 +91,24 @@ class _Journal:
             log.warning("Cannot keep %s (%s), so the next export will give other ids.", path, error.strerror)
             return fresh
 
-    def _read(self) -> Iterator[tuple[Entry, Received, Site | None]]:
+    def _read(self) -> Iterator[tuple[Entry, Received]]:
         for record, received in _with_identity(read_journal(self._state_dir)):
             if self._station in (None, received.station):
                 history = self._histories[received.station]
                 context = history.context(received)
-                site = self._site(received.station, context.deployment) if context.deployment.labels else None
-                name = site.name if site else None
+                site = self._site(received.station, context.deployment)
                 if isinstance(received.record, CallRecord):
                     record["id"] = id_of(received.record)
-                if self._only_site in (None, name):
-                    yield Entry(record, context, name, history.counts(received)), received, site
+                if self._only_site in (None, site):
+                    yield Entry(record, context, site, history.counts(received)), received
 
-    def _site(self, station: str, deployment: Deployment) -> Site:
-        if (station, deployment) not in self._sites:
+    def _site(self, station: str, deployment: Deployment) -> str | None:
+        """The name of its site. A later deployment can give a site the position that it lacked."""
+        if deployment.labels and (station, deployment) not in self._names:
             place = self._places.locate(deployment.site_name or station, deployment.latitude, deployment.longitude)
-            fresh = Site(len(self._sites), place.name, station, place.latitude, place.longitude, deployment.timezone)
-            known = (site for site in self._sites.values() if site.name == place.name)
-            self._sites[station, deployment] = next(known, fresh)
-        return self._sites[station, deployment]
+            self._names[station, deployment] = place.name
+            self._sites[place.name] = Site(0, place.name, station, place.latitude, place.longitude, deployment.timezone)
+        return self._names.get((station, deployment))
 
 
 def _evidence(site: Site, tally: Tally) -> SiteEvidence:

@@ -149,7 +149,7 @@ def test_names_stay_text_in_spreadsheets(tmp_path):
 
 def test_a_journal_and_the_database_give_the_same_export(sqlite, tmp_path):
     unset = clip(-600) | {"time": "2026-01-01T00:00:00.000Z", "clock_set": False}
-    records = [SITE, unset, clock_record(BOOT, 50, DUSK.timestamp() - 100, True), *NIGHTS]
+    records = [deployment(), unset, clock_record(BOOT, 50, DUSK.timestamp() - 100, True), *NIGHTS]
     replays = one_pass("a", 1, [call(1), clip(0)]) + one_pass("b", 2, [call(1), clip(0)])
     folder = journal(tmp_path / "state", records + replays)
     raw = list(read_journal(folder, correct=False))
