@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 # The first name is the one shown. All are accepted.
@@ -65,6 +66,7 @@ class Label(NamedTuple):
         return f"{self.species}: {self.call_type}" if self.call_type else self.species
 
 
+@lru_cache(maxsize=4096)
 def species_of(label: str) -> str:
     return Label.parse(label).species
 

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date
-from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,18 +13,26 @@ from sqlalchemy import Connection, Engine
 
 from station.centre.analysis import queries
 from station.centre.analysis.evidence import Site
-from station.centre.analysis.hours import Hour, TemperatureBand, species_hours, temperature_bands
+from station.centre.analysis.hours import Hour, TemperatureBand, add_bands, species_hours, temperature_bands
 from station.centre.analysis.queries import NotFound
-from station.centre.analysis.seasons import Season, SiteFindings, Totals, combine, find_seasons, judge_site
+from station.centre.analysis.seasons import (
+    Season,
+    SiteFindings,
+    SpeciesFindings,
+    Totals,
+    combine,
+    find_seasons,
+    judge_site,
+)
 from station.centre.analysis.verdicts import Night, Verdict
 from station.protocol.labels import matching_labels, species_of
 
 SITES_A_PAGE = 20
-# A large live fleet changes faster than it can be judged. Past this much work for one page, a site whose only change
+# A large live fleet changes faster than it can be judged. Past this much CPU for one page, a site whose only change
 # is new records keeps its verdicts for up to `MAX_STALE_SECONDS`.
-REFRESH_SECONDS = 0.1
+REFRESH_SECONDS = 0.05
 MAX_STALE_SECONDS = 60
-_SITES_A_READ = 5
+_SITES_A_READ = 20
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,7 @@ class _Judged(NamedTuple):
 
 
 _judged: WeakKeyDictionary[Engine, dict[Site, _Judged]] = WeakKeyDictionary()
+_bands: WeakKeyDictionary[SpeciesFindings, dict[int | None, list[TemperatureBand]]] = WeakKeyDictionary()
 
 
 def read_findings(connection: Connection, site: str | None = None, *, exact: bool = False) -> list[SiteFindings]:
@@ -109,20 +117,25 @@ def read_findings(connection: Connection, site: str | None = None, *, exact: boo
     """
     revisions, stamps = queries.read_sites(connection, site), queries.review_stamps(connection)
     judged, start = _judged.setdefault(connection.engine, {}), time.monotonic()
-    ages = {}
+    due, can_wait = [], []
     for one, revision in revisions.items():
         old = judged.get(one)
         if not old or old.reviews != stamps.get(one.id):
-            ages[one] = math.inf
+            due.append(one)
         elif old.revision != revision:
-            ages[one] = math.inf if exact else start - old.when
-    stale = iter(sorted(ages, key=ages.__getitem__, reverse=True))
-    while batch := list(islice(stale, _SITES_A_READ)):
-        if time.monotonic() - start > REFRESH_SECONDS:
-            batch = [one for one in batch if ages[one] > MAX_STALE_SECONDS]
-        for evidence in queries.read_evidence(connection, batch) if batch else ():
+            (due if exact or site or start - old.when > MAX_STALE_SECONDS else can_wait).append(one)
+
+    def judge(batch: list[Site]) -> None:
+        for evidence in queries.read_evidence(connection, batch):
             one = evidence.site
             judged[one] = _Judged(revisions[one], stamps.get(one.id), start, judge_site(evidence))
+
+    for first in range(0, len(due), _SITES_A_READ):
+        judge(due[first : first + _SITES_A_READ])
+    deadline = time.thread_time() + REFRESH_SECONDS
+    for one in sorted(can_wait, key=lambda one: judged[one].when):
+        if time.thread_time() < deadline:
+            judge([one])
     # A site whose records have all moved to another has nothing to show.
     return [judged[one].findings for one in revisions if site or judged[one].findings.species]
 
@@ -210,25 +223,29 @@ def read_seasons(
     """A `page` of None has every site. `first_month` overrides each site's own."""
     findings = read_findings(connection, site)
     species = choose_species(findings, species)
-    seasons = {
-        found.site: theirs
-        for found in findings
-        if species in found.species and (theirs := _seasons(found, species, first_month))
-    }
-    with_air = [
-        one.id
-        for one, theirs in seasons.items()
-        if any(night.temperature_c is not None for season in theirs for night in season.nights)
-    ]
-    hours = queries.read_hours(connection, with_air, species)
-    shown = list(seasons)[(page - 1) * SITES_A_PAGE : page * SITES_A_PAGE] if page else seasons
+    sites = [found for found in findings if species in found.species and found.species[species].nights]
+    shown = sites[(page - 1) * SITES_A_PAGE : page * SITES_A_PAGE] if page else sites
+    months = [found.species[species].seasons[0].first_month for found in sites]
     return Seasons(
-        species,
-        statistics.mode([theirs[0].first_month for theirs in seasons.values()] or [first_month or 1]),
-        math.ceil(len(seasons) / SITES_A_PAGE),
-        {one.name: seasons[one] for one in shown},
-        temperature_bands((species_hours(species, *hours[one.id]), seasons[one]) for one in seasons if one.id in hours),
+        species=species,
+        first_month=first_month or statistics.mode(months or [1]),
+        pages=math.ceil(len(sites) / SITES_A_PAGE),
+        stations={found.site.name: _seasons(found, species, first_month) for found in shown},
+        temperature=_temperature(connection, sites, species, first_month),
     )
+
+
+def _temperature(
+    connection: Connection, sites: list[SiteFindings], species: str, first_month: int | None
+) -> list[TemperatureBand]:
+    known = {found.site.id: _bands.setdefault(found.species[species], {}) for found in sites}
+    new = [found for found in sites if first_month not in known[found.site.id]]
+    with_air = [one.site.id for one in new if any(n.temperature_c is not None for n in one.species[species].nights)]
+    tallies = queries.read_hours(connection, with_air, species) if with_air else {}
+    for found in new:
+        hours = species_hours(species, *tallies.get(found.site.id, ([], [])))
+        known[found.site.id][first_month] = temperature_bands(hours, _seasons(found, species, first_month))
+    return add_bands(band for theirs in known.values() for band in theirs[first_month])
 
 
 def read_site_hours(connection: Connection, found: SiteFindings) -> dict[str, list[Hour]]:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 from station.centre.analysis.evidence import listening_for
@@ -60,29 +62,42 @@ def species_hours(species: str, listened: Iterable[ListenedHour], detected: Iter
     """One site's hours, in order."""
     spells = defaultdict(list)
     for spell in listened:
-        spells[spell.night, spell.hour].append(spell)
+        spells[spell.night, (spell.hour - 12) % 24].append(spell)
     hours = {}
-    for key, every in spells.items():
+    for _, every in sorted(spells.items()):
         if theirs := listening_for(species, every):
-            clips, seconds, warmth, readings = map(sum, list(zip(*theirs, strict=True))[3:])
-            hours[key] = Hour(*key, round(seconds, 1), clips, 0, 0, round(warmth / readings, 1) if readings else None)
+            _, night, hour, clips, seconds, warmth, readings = reduce(_add, theirs)
+            temperature = round(warmth / readings, 1) if readings else None
+            hours[night, hour] = Hour(night, hour, round(seconds, 1), clips, 0, 0, temperature)
     for label, night, hour, clips, calls in detected:
-        if (one := hours.get((night, hour))) and species_of(label) == species:
+        if species_of(label) == species and (one := hours.get((night, hour))):
             one.positive = min(one.positive + clips, one.clips)
             one.calls += calls
-    return sorted(hours.values(), key=lambda one: (one.night, (one.hour - 12) % 24))
+    return list(hours.values())
 
 
-def temperature_bands(sites: Iterable[tuple[list[Hour], list[Season]]]) -> list[TemperatureBand]:
-    """From each site's hours and seasons of one species. Only calling nights' positive clips count."""
-    bands: dict[tuple[int, str, int], TemperatureBand] = {}
-    for hours, seasons in sites:
-        nights = {night.night: (season, night.calling) for season in seasons for night in season.nights}
-        for hour in hours:
-            if hour.temperature_c is not None and hour.clips and hour.night in nights:
-                season, calling = nights[hour.night]
-                key = season.year, season.name, int(hour.temperature_c // TEMPERATURE_STEP) * TEMPERATURE_STEP
-                band = bands.get(key) or bands.setdefault(key, TemperatureBand(*key))
-                band.clips += hour.clips
-                band.positive += hour.positive if calling else 0
-    return [bands[key] for key in sorted(bands)]
+def _add(one: ListenedHour, other: ListenedHour) -> ListenedHour:
+    return ListenedHour._make((*one[:3], *map(add, one[3:], other[3:])))
+
+
+def temperature_bands(hours: list[Hour], seasons: list[Season]) -> list[TemperatureBand]:
+    """Of one species at one site. Only calling nights' positive clips count."""
+    nights = {night.night: (season, night.calling) for season in seasons for night in season.nights}
+    bands = []
+    for hour in hours:
+        if hour.temperature_c is not None and hour.clips and hour.night in nights:
+            season, calling = nights[hour.night]
+            from_c = int(hour.temperature_c // TEMPERATURE_STEP) * TEMPERATURE_STEP
+            bands.append(TemperatureBand(season.year, season.name, from_c, hour.clips, hour.positive * calling))
+    return add_bands(bands)
+
+
+def add_bands(bands: Iterable[TemperatureBand]) -> list[TemperatureBand]:
+    """One for each year and temperature, in order."""
+    sums: dict[tuple[int, str, int], TemperatureBand] = {}
+    for band in bands:
+        key = band.year, band.name, band.from_c
+        total = sums.get(key) or sums.setdefault(key, TemperatureBand(*key))
+        total.clips += band.clips
+        total.positive += band.positive
+    return [sums[key] for key in sorted(sums)]

@@ -70,9 +70,9 @@ class Season:
     nights: list[Night]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SpeciesFindings:
-    """`undated` judges all recordings with no known time together."""
+    """`undated` judges all recordings with no known time together. What is worked out from one can be cached on it."""
 
     totals: Totals
     seasons: list[Season]
