@@ -1,0 +1,1 @@
+"""Telling people what they would want to know without opening the pages."""
