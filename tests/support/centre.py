@@ -3,15 +3,12 @@
 import json
 import subprocess
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-from station.centre.analysis.season import Hour
 from station.centre.database.connection import open_database, sole_writer
 from station.centre.export.formats import export
 from station.centre.export.from_database import database_source
-from station.centre.ingest.context import Deployment
 from station.centre.ingest.ingestor import Ingestor, Message
-from station.demo.season import HOURS
 from station.link import wire
 from station.protocol import topics
 from station.protocol.fields import format_time
@@ -90,13 +87,3 @@ def exported(engine, **options):
         return [
             json.loads(line) for line in b"".join(export(database_source(connection), "jsonl", **options)).splitlines()
         ]
-
-
-def simulated_hours(year, positive, rate):
-    """A simulated year's clips, by night, as the tallies would hold them."""
-    counts = positive.reshape(year.nights, HOURS, -1).sum(axis=2).tolist()
-    return [
-        Hour(Deployment(), rate, year.start + timedelta(night), hour, 360, 3600, count, 360, None, None)
-        for night, hours in enumerate(counts)
-        for hour, count in enumerate(hours)
-    ]

@@ -117,7 +117,8 @@ def read_findings(connection: Connection, site: str | None = None, *, exact: boo
     """
     revisions, stamps = queries.read_sites(connection, site), queries.review_stamps(connection)
     judged, start = _judged.setdefault(connection.engine, {}), time.monotonic()
-    due, can_wait = [], []
+    due: list[Site] = []
+    can_wait: list[Site] = []
     for one, revision in revisions.items():
         old = judged.get(one)
         if not old or old.reviews != stamps.get(one.id):

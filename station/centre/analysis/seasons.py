@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import date, timedelta
 from itertools import groupby
-from typing import get_args
+from typing import Any, get_args
 
 from station.centre.analysis.evidence import (
     UNDATED,
@@ -132,11 +132,12 @@ def add_up(species: str, nights: Sequence[Night]) -> Totals:
 def combine(totals: Sequence[Totals]) -> Totals:
     """One species' totals at several sites."""
     names = [field.name for field in fields(Totals) if field.type in (int, float)]
+    sums: dict[str, Any] = {name: sum(getattr(one, name) for one in totals) for name in names}
     return replace(
         totals[0],
         verdict=min((one.verdict for one in totals), key=VERDICTS.index),
         best_score=max((one.best_score for one in totals if one.best_score), default=None),
-        **{name: sum(getattr(one, name) for one in totals) for name in names},
+        **sums,
     )
 
 

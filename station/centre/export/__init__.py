@@ -1,1 +1,1 @@
-"""Records as CSV or JSON Lines, and calling nights as a Darwin Core Archive. Only `from_database` needs an extra."""
+"""A survey's tables, training data, Darwin Core and the records. Only `from_database` needs an extra."""

@@ -76,7 +76,6 @@ FORMATS: dict[Format, FileFormat] = {
         lambda source, options: records.jsonl(source, options.every_replay),
     ),
 }
-FILES = {name: one[:2] for name, one in FORMATS.items()}
 SURVEY_TABLES: tuple[Format, ...] = ("species", "nights", "history", "effort", "hours")
 
 

@@ -86,7 +86,7 @@ def test_reviewed_excerpts_are_a_data_set_that_train_reads(survey, sqlite, tmp_p
         ((), (NATTERJACK,), "pond"),
         ((NATTERJACK,), (), "pond"),
     ]
-    assert len(found[0].read()[0]) == 16_000
+    assert np.abs(found[0].read()[0]).max() > 0.5
     with zipfile.ZipFile(tmp_path / "set.zip") as archive:
         assert len(archive.namelist()) == 4
         assert all(archive.read(name) == (tmp_path / "set" / name).read_bytes() for name in archive.namelist())
