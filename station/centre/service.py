@@ -35,8 +35,12 @@ class Centre(NamedTuple):
     address: str
     broker: str
     database: str
-    subscribed: threading.Event
+    subscriber: Subscriber
     stopped: threading.Event
+
+    @property
+    def subscribed(self) -> threading.Event:
+        return self.subscriber.subscribed
 
 
 @contextmanager
@@ -64,7 +68,7 @@ def running_centre(
             while not (stop.wait(0.02) or (server.started and subscriber.opened.is_set())):
                 pass
             if not stop.is_set():
-                yield Centre(_address(web, listener), str(broker.broker), name_of(engine), subscriber.subscribed, stop)
+                yield Centre(_address(web, listener), str(broker.broker), name_of(engine), subscriber, stop)
         finally:
             stop.set()
             server.should_exit = True

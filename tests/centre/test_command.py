@@ -42,10 +42,12 @@ def test_replaying_a_folder_twice_through_the_embedded_broker_counts_its_calls_o
         assert centre.process.returncode == 0
 
 
-def test_pages_off_loopback_need_a_password(tmp_path):
-    done = station("centre", "--host", "0.0.0.0", "--db", tmp_path / "centre.db", check=False)
-    assert done.returncode == 1 and "needs a password" in done.stderr
-    assert not list(tmp_path.iterdir())
+def test_pages_off_loopback_need_a_password_and_tls(tmp_path):
+    (password := tmp_path / "password").write_text("toads")
+    for options, advice in ([], "needs a password"), (["--web-password-file", password], "--behind-tls-proxy"):
+        done = station("centre", "--host", "0.0.0.0", "--db", tmp_path / "centre.db", *options, check=False)
+        assert done.returncode == 1 and advice in done.stderr
+    assert list(tmp_path.iterdir()) == [password]
 
 
 def test_a_port_in_use_gets_one_line(tmp_path):

@@ -78,6 +78,11 @@ class StationState:
             recent.pop(journal, None)
             self.journals = dict([*recent.items(), (journal, now)][-_KEPT_JOURNALS:])
 
+    def backlog(self, known: int) -> int:
+        """Records still to come, given those `known` to the journals. An earlier boot's may not have been heard yet."""
+        unsent = self.health.get("backlog", 0)
+        return max(known, unsent) if unsent > self.health.get("last_seq", 0) else known
+
     @property
     def health_seconds(self) -> float:
         """How often the station reports: more than a minute on a metered link."""

@@ -19,9 +19,10 @@ from station.link.sender import Link
 from station.link.settings import LinkSettings
 from station.protocol.records import from_fields
 from tests.link.test_security import PASSWORD, certificates, fleet  # noqa: F401
-from tests.support.centre import CentreProcess, exported, messages
+from tests.support.centre import CentreProcess, messages
 from tests.support.mosquitto import Mosquitto, Subscriber, until
 from tests.support.records import call, clip, deployment
+from tests.support.tallies import bodies
 
 # The real link, with a record every 10 ms in place of a microphone.
 STATION = """
@@ -99,7 +100,8 @@ def test_killing_the_broker_the_centre_and_the_stations_leaves_the_database_equa
         until(lambda: count(engine) >= len(journals), 90)
         with engine.connect() as connection:
             stored = [json.loads(body) for body in connection.scalars(select(tables.records.c.body))]
-            tallied = connection.scalar(select(func.sum(tables.listening.c.clips)))
+            tallies = tables.listening, tables.undated_listening
+            tallied = sum(connection.scalar(select(func.sum(table.c.clips))) or 0 for table in tallies)
     assert sorted(map(comparable, stored)) == sorted(map(comparable, journals))
     assert tallied == sum(record["type"] == "clip" for record in journals)
 
@@ -115,7 +117,7 @@ def test_a_card_that_was_restored_while_the_centre_was_away_loses_nothing(sqlite
         return figures["confirmed"] == figures["last_seq"]
 
     def stored_starts():
-        return {record["start"] for record in exported(engine)}
+        return {record["start"] for record in bodies(engine)}
 
     card, engine = tmp_path / "card", open_database(sqlite)
     with Mosquitto(tmp_path) as broker, CentreProcess(sqlite, "--broker", broker.url) as centre:
