@@ -3,10 +3,11 @@
 import socket
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import uvicorn
 from fastapi import FastAPI
@@ -18,6 +19,9 @@ from station.centre.web.app import make_app
 from station.centre.web.guard import is_loopback
 from station.errors import StationError
 from station.link.settings import BrokerSettings
+
+if TYPE_CHECKING:
+    from station.centre.alerts.service import AlertSettings
 
 
 class WebSettings(NamedTuple):
@@ -45,9 +49,14 @@ class Centre(NamedTuple):
 
 @contextmanager
 def running_centre(
-    database: str, broker: BrokerSettings, web: WebSettings, broker_port: int = 0, sound_quota_bytes: int | None = None
+    database: str,
+    broker: BrokerSettings,
+    web: WebSettings,
+    broker_port: int = 0,
+    sound_quota_bytes: int | None = None,
+    alerts: "AlertSettings | None" = None,
 ) -> Iterator[Centre]:
-    """A port of 0 means any that is free."""
+    """A port of 0 means any that is free. Alerts with no `pages_url` link to the pages' own address."""
     stop = threading.Event()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(web))
@@ -59,16 +68,23 @@ def running_centre(
             broker = BrokerSettings(broker=stack.enter_context(embedded_broker(broker_port)))
         subscriber = Subscriber(engine, broker, sound_quota_bytes)
         server = _server(make_app(engine, subscriber, web.password), web)
+        address = _address(web, listener)
+        work = [partial(subscriber.run, stop), partial(server.run, [listener])]
+        if alerts:
+            from station.centre.alerts.service import Alerts  # Apprise is slow to import.
 
-        threads = stack.enter_context(ThreadPoolExecutor(2, "centre"))
-        jobs: list[Future] = [threads.submit(subscriber.run, stop), threads.submit(server.run, [listener])]
+            settings = alerts._replace(pages_url=alerts.pages_url or address)
+            work.append(partial(Alerts(engine, settings, lambda: subscriber.trouble).run, stop))
+
+        threads = stack.enter_context(ThreadPoolExecutor(len(work), "centre"))
+        jobs = [threads.submit(task) for task in work]
         for job in jobs:
             job.add_done_callback(lambda _: stop.set())
         try:
             while not (stop.wait(0.02) or (server.started and subscriber.opened.is_set())):
                 pass
             if not stop.is_set():
-                yield Centre(_address(web, listener), str(broker.broker), name_of(engine), subscriber, stop)
+                yield Centre(address, str(broker.broker), name_of(engine), subscriber, stop)
         finally:
             stop.set()
             server.should_exit = True
@@ -94,6 +110,7 @@ def serving(app: FastAPI, web: WebSettings) -> Iterator[str]:
 
 def _address(web: WebSettings, listener: socket.socket) -> str:
     host = f"[{web.host}]" if ":" in web.host else web.host
+    host = socket.gethostname() if web.host in ("0.0.0.0", "::") else host
     return f"{'https' if web.cert_file else 'http'}://{host}:{listener.getsockname()[1]}/"
 
 

@@ -1,6 +1,7 @@
 import gc
 import signal
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,21 @@ PORT = click.IntRange(0, 65535)
     metavar="N",
     help="Room for excerpts. Reviewed ones are always kept.",
 )
+@click.option(
+    "--notify",
+    multiple=True,
+    envvar="ANURAN_NOTIFY",
+    show_envvar=True,
+    metavar="URL",
+    help="Send alerts to this Apprise URL. May be repeated.",
+)
+@click.option(
+    "--digest",
+    type=click.DateTime(["%H:%M"]),
+    metavar="HH:MM",
+    help="Also send a digest each day, by this machine's clock.",
+)
+@click.option("--public-url", metavar="URL", help="The pages' address for links in alerts.  [default: their own]")
 @broker_options
 def command(
     db: str | None,
@@ -50,6 +66,9 @@ def command(
     behind_tls_proxy: bool,
     broker_port: int,
     sound_quota_mb: int,
+    notify: tuple[str, ...],
+    digest: datetime | None,
+    public_url: str | None,
     broker: dict[str, Any],
 ) -> None:
     """Store every station's records, and show the season in a browser.
@@ -63,16 +82,27 @@ def command(
         raise click.UsageError("Options for a broker need its address, as --broker.")
     if web_key_file and not web_cert_file:
         raise click.UsageError("--web-key-file needs --web-cert-file.")
+    if digest and not notify:
+        raise click.UsageError("--digest needs --notify.")
+    if public_url and not public_url.startswith(("http://", "https://")):
+        raise click.UsageError("--public-url must begin with https:// or http://.")
     password = _read_password(web_password_file) if web_password_file else None
     with needs_extra("centre"):
         from station.centre.database.connection import default_database
         from station.centre.service import WebSettings, running_centre
 
         web = WebSettings(host, port, password, web_cert_file, web_key_file, behind_tls_proxy)
+        alerts = None
+        if notify:
+            from station.centre.alerts.service import AlertSettings
+
+            alerts = AlertSettings(notify, digest.time() if digest else None, public_url or "")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with (
             suppress(KeyboardInterrupt),
-            running_centre(db or default_database(), settings, web, broker_port, sound_quota_mb * 10**6) as centre,
+            running_centre(
+                db or default_database(), settings, web, broker_port, sound_quota_mb * 10**6, alerts
+            ) as centre,
         ):
             if not settings.broker:
                 centre.subscribed.wait(10)

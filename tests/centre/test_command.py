@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import httpx
@@ -48,6 +49,22 @@ def test_pages_off_loopback_need_a_password_and_tls(tmp_path):
         done = station("centre", "--host", "0.0.0.0", "--db", tmp_path / "centre.db", *options, check=False)
         assert done.returncode == 1 and advice in done.stderr
     assert list(tmp_path.iterdir()) == [password]
+
+
+def test_alerts_are_sent_with_links_to_the_public_address(sqlite):
+    class Service(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+    posted = []
+    with HTTPServer(("127.0.0.1", 0), Service) as service:
+        service.timeout = 60
+        alerts = "--notify", f"json://127.0.0.1:{service.server_port}", "--digest", "00:00"
+        with CentreProcess(sqlite, "--broker-port", 0, *alerts, "--public-url", "https://frogs.example"):
+            service.handle_request()
+    assert "https://frogs.example/" in posted[0]
 
 
 def test_a_port_in_use_gets_one_line(tmp_path):

@@ -116,7 +116,7 @@ def test_stations_refill_a_database_that_is_restored_while_it_runs_or_is_lost(sq
             link.send(from_fields(call(10)))
             until(lambda: starts(sqlite) == list(range(11)))
         with centre_on(str(tmp_path / "new.db"), broker):
-            until(lambda: starts(tmp_path / "new.db") == list(range(11)))
+            until(lambda: link.publish_health({}) or starts(tmp_path / "new.db") == list(range(11)))
 
 
 def test_two_stations_under_one_id_are_told_so(sqlite, broker):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from operator import attrgetter
 from typing import NamedTuple, Self
 
-from station.centre.ingest.deployment import Deployment, local_time
+from station.centre.ingest.deployment import Deployment
 from station.centre.ingest.passes import HEARD, Pass, Recording, recording_of
 from station.link.clock import Corrections, Span
 from station.protocol.fields import MAX_SEQ, Fields, timestamp
@@ -19,8 +19,6 @@ from station.protocol.records import (
     call_id,
     from_fields,
 )
-
-__all__ = ["Deployment", "History", "Received", "RecordContext", "id_of", "local_time"]
 
 # A file's time comes from a recorder's clock and is read on a laptop. Either may be wrong by months.
 _FURTHEST_AHEAD_SECONDS = 366 * 86_400

@@ -17,15 +17,11 @@ from station.centre.database.tables import records
 from station.centre.ingest.context import History, Received, RecordContext, id_of
 from station.centre.ingest.deployment import Deployment
 from station.centre.ingest.passes import HEARD, recording_of
-from station.centre.ingest.places import Places, as_deployment, parse_list
+from station.centre.ingest.places import Places
 from station.centre.ingest.recordings import Recordings
 from station.centre.ingest.tally import Tally
 from station.link import wire
 from station.protocol.records import CallRecord
-
-__all__ = ["RecordWriter", "as_deployment", "parse_labels"]
-
-parse_labels = parse_list
 
 _COLUMNS = ["station", "journal", "seq", "type", "label", "call", "score", "boot", "mono", "recording"]
 _COLUMNS += ["time", "deployment", "counted", "received", "body"]
