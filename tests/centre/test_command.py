@@ -18,6 +18,10 @@ from tests.support.centre import CentreProcess
 from tests.support.mosquitto import until
 
 
+def refused(folder, *options):
+    return station("centre", "--db", folder / "centre.db", "--port", 0, "--broker-port", 0, *options, check=False)
+
+
 def test_replaying_a_folder_twice_through_the_embedded_broker_counts_its_calls_once(tmp_path):
     def exported(*source):
         rows = csv.DictReader(io.StringIO(station("export", *source, "--format", "csv").stdout))
@@ -46,7 +50,7 @@ def test_replaying_a_folder_twice_through_the_embedded_broker_counts_its_calls_o
 def test_pages_off_loopback_need_a_password_and_tls(tmp_path):
     (password := tmp_path / "password").write_text("toads")
     for options, advice in ([], "needs a password"), (["--web-password-file", password], "--behind-tls-proxy"):
-        done = station("centre", "--host", "0.0.0.0", "--db", tmp_path / "centre.db", *options, check=False)
+        done = refused(tmp_path, "--host", "0.0.0.0", *options)
         assert done.returncode == 1 and advice in done.stderr
     assert list(tmp_path.iterdir()) == [password]
 
@@ -77,7 +81,7 @@ def test_a_port_in_use_gets_one_line(tmp_path):
 @pytest.mark.parametrize("text", [b"", b"one\ntwo", "toad".encode("utf-16")])
 def test_an_unusable_password_file_is_refused(tmp_path, text):
     (tmp_path / "password").write_bytes(text)
-    done = station("centre", "--web-password-file", tmp_path / "password", check=False)
+    done = refused(tmp_path, "--web-password-file", tmp_path / "password")
     assert done.returncode == 1 and str(tmp_path / "password") in done.stderr
 
 
