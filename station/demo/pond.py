@@ -38,6 +38,13 @@ def natterjack_trill(pitch_hz: float, rng: np.random.Generator) -> Sound:
     return trill / np.abs(trill).max()
 
 
+def bird_whistle(pitch_hz: float, rng: np.random.Generator) -> Sound:
+    """No toad: a warbled whistle of about 0.4 s that glides up through a toad's pitch."""
+    t = np.arange(int(rng.uniform(0.35, 0.45) * RATE)) / RATE
+    phase = 2 * np.pi * np.cumsum(pitch_hz * (0.85 + 1.2 * t + 0.05 * np.sin(2 * np.pi * 14 * t))) / RATE
+    return np.hanning(len(t)) * (np.sin(phase) + 0.1 * np.sin(2 * phase))
+
+
 # Each male: his species, call, pitch in Hz, loudness, and pause between calls in seconds.
 MALES = [
     (MIDWIFE, midwife_note, 1310, 0.20, 1.7),
@@ -60,9 +67,18 @@ def pond(seed: int = 0) -> NDArray[np.float32]:
     return scene.astype(np.float32)
 
 
-def _background(rng: np.random.Generator) -> Sound:
-    hz = np.fft.rfftfreq(SECONDS * RATE, 1 / RATE)
-    noise = np.fft.irfft(np.fft.rfft(rng.normal(size=SECONDS * RATE)) * (0.05 + hz / (60 + hz) / (1 + hz / 200)))
+def solo(call: Sound, onset: float, rng: np.random.Generator) -> NDArray[np.float32]:
+    """Five seconds in which one animal repeats its call, from `onset` on."""
+    scene = _background(rng, 5)
+    while onset < 4.5:
+        _add(scene, onset, 0.05 * _with_echoes(call, rng))
+        onset += len(call) / RATE + rng.uniform(0.7, 1.3)
+    return scene.astype(np.float32)
+
+
+def _background(rng: np.random.Generator, seconds: int = SECONDS) -> Sound:
+    hz = np.fft.rfftfreq(seconds * RATE, 1 / RATE)
+    noise = np.fft.irfft(np.fft.rfft(rng.normal(size=seconds * RATE)) * (0.05 + hz / (60 + hz) / (1 + hz / 200)))
     gusts = np.interp(np.linspace(0, 15, len(noise)), np.arange(16), rng.uniform(0.7, 1.2, 16))
     return 0.004 * gusts * noise / noise.std()
 

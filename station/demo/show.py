@@ -13,14 +13,14 @@ from pydantic_core import from_json
 
 from station.audio.inputs.playback import Playback
 from station.centre.database import queries
-from station.centre.database.connection import open_database, sole_writer
-from station.centre.ingest.ingestor import Ingestor, Message
+from station.centre.database.connection import open_database
+from station.centre.ingest.ingestor import open_ingestor
 from station.centre.service import Centre, WebSettings, running_centre
 from station.daemon.config import load_config
 from station.daemon.service import Station
-from station.demo import pond, season
+from station.demo import pond
+from station.demo.history import last_spring
 from station.errors import StationError
-from station.link import wire
 from station.link.client import Connector
 from station.link.settings import BrokerSettings
 from station.protocol import topics
@@ -36,7 +36,8 @@ def show(say: Say, port: int, stay: bool) -> None:
         folder = Path(name)
         database = str(folder / "centre.db")
         if stay:
-            _store_simulated_season(database)
+            with open_ingestor(database) as ingestor:
+                ingestor.add_records("simulated-season", *last_spring(datetime.now(UTC).date()))
         with running_centre(database, BrokerSettings(), WebSettings(port=port)) as centre:
             if not centre.subscribed.wait(60):
                 raise StationError("The centre could not reach its own broker on 127.0.0.1.")
@@ -51,13 +52,14 @@ def show(say: Say, port: int, stay: bool) -> None:
             if not stay:
                 say("To keep the pages up: station demo --stay, or make demo ARGS=--stay")
                 return
+            say(f"Listen to the calls, and say what they are: {centre.address}review")
             say(f"The pond plays on, beside a simulated season, at {centre.address} until Ctrl-C.")
             _listen(centre, folder, Playback(samples, pond.RATE, block_ms=100, repeat=True))
 
 
 def _listen(centre: Centre, folder: Path, source: Playback) -> None:
     settings: dict[str, dict] = {
-        "link": {"broker": centre.broker, "station_id": STATION, "state_dir": folder / "station"},
+        "link": {"broker": centre.broker, "station_id": STATION, "state_dir": folder / "station", "send_audio": True},
         "site": {"latitude": 37.0, "longitude": -6.4, "timezone": "Europe/Madrid"},
         "clock": {"trusted": True},
     }
@@ -69,8 +71,9 @@ def _subscriber(broker: str, say: Say) -> Iterator[None]:
     subscribed, ended = threading.Event(), threading.Event()
 
     def receive(client: Client, userdata: object, message: MQTTMessage) -> None:
-        record = from_json(message.payload)
-        if line := _describe(message.topic.rpartition("/")[2], record):
+        kind = message.topic.rpartition("/")[2]
+        record = from_json(message.payload) if kind in ("call", "clip", "health", "status") else {}
+        if line := _describe(kind, record):
             with suppress(BrokenPipeError):  # The main thread meets it too, and ends quietly.
                 say(f"{message.topic:32} {line}")
         if record.get("status") == "offline":
@@ -112,13 +115,3 @@ def _stored(database: str) -> str:
             time.sleep(0.05)
     engine.dispose()
     return f"The centre has stored all {found[0].records} records."
-
-
-def _store_simulated_season(database: str) -> None:
-    records = season.two_springs(0, {pond.NATTERJACK: (25, 95), pond.MIDWIFE: (50, 135)}, datetime.now(UTC).year - 1)
-    identity = {"station": "simulated-season", "journal": "00000000"}
-    engine = open_database(database)
-    with sole_writer(engine) as connection:
-        numbered = (record | identity | {"seq": seq} for seq, record in enumerate(records, 1))
-        Ingestor(connection).add([Message(*wire.encode(record)) for record in numbered])
-    engine.dispose()

@@ -25,6 +25,8 @@ def test_the_demo_hears_both_toads_and_serves_its_pages_until_stopped():
             with httpx.Client(base_url=re.search(r"http://\S+", said)[0], trust_env=False) as client:
                 assert {call["label"] for call in client.get("api/calls").json()} == {pond.MIDWIFE, pond.NATTERJACK}
                 assert "simulated-season" in client.get("season").text
+                queue = client.get("api/queue", params={"limit": 20}).json()["items"]
+                assert {item["call"]["site"] for item in queue} == {"simulated-season", "synthetic-pond"}
         finally:
             demo.send_signal(signal.SIGINT)
         assert (demo.communicate(timeout=60)[0], demo.returncode) == ("", 0)
