@@ -15,6 +15,8 @@ COMMANDS = [
     "demo",
     "run",
     "replay",
+    "survey",
+    "review",
     "features",
     "train",
     "evaluate",
