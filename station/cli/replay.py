@@ -40,6 +40,7 @@ FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".c
 @replay_options
 @click.option("--realtime", is_flag=True, help="Take as long as the sound lasts, as a live station would.")
 @link_options
+@click.option("--resend", is_flag=True, help="With no PATH: send all that the journal holds to --broker again.")
 def command(
     options: ReplayOptions,
     form: str | None,
@@ -48,6 +49,7 @@ def command(
     min_score: float,
     plot: str | None,
     realtime: bool,
+    resend: bool,
     link: dict[str, Any],
 ) -> None:
     """Find the calls in recordings, and in folders of them at any depth.
@@ -56,6 +58,12 @@ def command(
     """
     if link and not link.keys() & {"broker", "state_dir"}:
         raise click.UsageError(f"--{next(iter(link)).replace('_', '-')} needs --broker.")
+    if resend:
+        if options.paths or "broker" not in link:
+            raise click.UsageError("--resend needs --broker, and takes no PATH.")
+        from station.replay.publish import send_again
+
+        raise SystemExit(0 if send_again(link) else 1)
     if not min_score >= 0:
         raise click.UsageError("--min-score needs a number from 0 to 1.")
     path = Path(output) if output and output != "-" else None

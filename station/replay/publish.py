@@ -32,5 +32,15 @@ def publisher(options: Mapping[str, Any]) -> Iterator[Sink]:
     try:
         yield one_pass
     finally:
-        report = link.close()
-        log.log(logging.WARNING if report.waiting else logging.INFO, "%s", report)
+        _close(link)
+
+
+def send_again(options: Mapping[str, Any]) -> bool:
+    """Send all that the journal holds, as for a centre that has lost its database. False if some of it still waits."""
+    return _close(Link(checked(LinkSettings, **options), live=False, resend=True))
+
+
+def _close(link: Link) -> bool:
+    report = link.close()
+    log.log(logging.WARNING if report.waiting else logging.INFO, "%s", report)
+    return not report.waiting

@@ -52,6 +52,10 @@ def test_replay_goes_on_without_the_broker_says_what_waits_and_sends_it_next_tim
         with Subscriber(broker.port) as heard:
             replay("b.wav", "--broker", broker.url, *LINK)
             heard.wait(lambda: len(heard.json("replay")) == 2)
+        with Subscriber(broker.port) as again:
+            replay("--resend", "--broker", broker.url, *LINK)
+            again.wait(lambda: len(again.json("replay")) == 2)
+    assert again.json("clip") == heard.json("clip")
     assert [(clip["file"], clip["seq"]) for clip in heard.json("clip")] == [("a.wav", 2), ("b.wav", 5)]
 
 

@@ -125,8 +125,8 @@ class AudioFile:
     @property
     def seconds(self) -> float:
         """The duration, at the cost of decoding the file where no header can be trusted with it."""
-        kind = self.compressed.kind if self.compressed else ""
-        if not (self._measured or (self.length and kind in ("ogg", "mov")) or (kind == "flac" and self._pieces())):
+        kind = self.compressed.kind if self.compressed and self.compressed.declares_length and self.length else ""
+        if not (self._measured or kind in ("ogg", "mov", "mp3") or (kind == "flac" and self._pieces())):
             with AudioFile(self.path) as again, suppress(Damaged):
                 for _ in again.recorded():
                     pass
@@ -145,8 +145,17 @@ class AudioFile:
 
     def _pieces(self) -> bytes | None:
         """None also if the samples end before their declared length."""
-        if not self.length or self._wave.unfinished or (self.compressed and self.compressed.kind != "flac"):
+        if not self.length or (self.compressed and self.compressed.kind != "flac"):
             return None
+        if isinstance(self._decoder, Plain):
+            length = self._wave.data_bytes // self._decoder.frame_bytes
+            with self._named_faults():
+                pieces = [
+                    self._decoder.frames_at(self._wave.data_start, first, min(PIECE_SAMPLES, length))
+                    for first in _spread(length, PIECE_SAMPLES)
+                ]
+            samples = np.concatenate(pieces)
+            return b"%d " % length + (samples * np.float32(2**-15) if samples.dtype == np.int16 else samples).tobytes()
         with (
             suppress(soundfile.LibsndfileError, OSError),
             self.path.open("rb", buffering=0) as stream,

@@ -25,17 +25,21 @@ class Plain:
     def __init__(self, stream: BinaryIO, encoding: Encoding, runs: list[Run], length: int) -> None:
         self._stream, self._encoding, self._runs = stream, encoding, runs
         self.rate, self.channels, self.length = encoding.rate, encoding.channels, length
+        self.frame_bytes = encoding.frame_bytes
         self.tags: dict[str, str] = {}
 
     def read(self, first: int = 0) -> Iterator[tuple[int, Frames]]:
-        frame_bytes = self._encoding.frame_bytes
         for run in self._runs:
             for done in range(max(first - run.position, 0), run.length, self.rate):
-                raw = np.empty(SPARE + min(self.rate, run.length - done) * frame_bytes, np.uint8)
-                self._stream.seek(run.offset + done * frame_bytes)
-                if self._stream.readinto(raw[SPARE:].data) < len(raw) - SPARE:  # type: ignore[attr-defined]
-                    raise OSError(0, "it became shorter while it was read")
-                yield run.position + done, self._decoded(raw).reshape(-1, self.channels)
+                yield run.position + done, self.frames_at(run.offset, done, min(self.rate, run.length - done))
+
+    def frames_at(self, offset: int, first: int, count: int) -> Frames:
+        """`first` counts frames from the byte `offset`."""
+        raw = np.empty(SPARE + count * self.frame_bytes, np.uint8)
+        self._stream.seek(offset + first * self.frame_bytes)
+        if self._stream.readinto(raw[SPARE:].data) < len(raw) - SPARE:  # type: ignore[attr-defined]
+            raise StationError("it became shorter while it was read.")
+        return self._decoded(raw).reshape(-1, self.channels)
 
     def _decoded(self, raw: NDArray[np.uint8]) -> Frames:
         rate, channels, subtype, _ = self._encoding
