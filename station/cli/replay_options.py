@@ -65,7 +65,7 @@ class ReplayOptions(NamedTuple):
         folder = self.model and self.model.absolute()
         model = ready_model(folder)
         labels = tuple(model.labels[index] for index in choose_labels(model, self.species))
-        thresholds = {}
+        thresholds: dict[str, float] = {}
         for name, score in sorted(map(_threshold, self.threshold), key=lambda pair: (bool(pair[0]), ":" in pair[0])):
             thresholds |= {model.labels[index]: score for index in choose_labels(model, [name] if name else None)}
         position = None if self.latitude is None or self.longitude is None else (self.latitude, self.longitude)

@@ -1,10 +1,8 @@
 """Every compressed format, and the sound of videos, through PyAV. Damage is stepped over, and later times stay true."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from fractions import Fraction
 from typing import Any, BinaryIO
 
 import av
@@ -29,7 +27,10 @@ SAMPLE_TYPES = {"u8": np.uint8, "s16": np.int16, "s32": np.int32, "flt": np.floa
 
 
 class Compressed:
-    """`length` is what the file declares, if anything. `damage` is where the first fault lay, in samples."""
+    """`length` is what the file declares, if anything. `damage` is where the first fault lay, in samples.
+
+    If `packets` is set to a hash, each packet is added to it.
+    """
 
     def __init__(self, stream: BinaryIO, closing: ExitStack) -> None:
         stream.seek(0)
@@ -50,10 +51,9 @@ class Compressed:
         self.lossy = not track.codec_context.name.startswith(LOSSLESS)
         self.tags = {name.lower(): text for name, text in (container.metadata | track.metadata).items()}
         self.is_timed, self.can_seek = self.kind in TIMED, self.kind in EXACT
-        self.packets = hashlib.sha256()
+        self.packets: Any = None
         self.damage: int | None = None
         self.broke_off = False
-        self._time_base = Fraction(1, self.rate)
         self._tick = float((track.time_base or 0) * self.rate)
         self._origin = max(round((track.start_time or 0) * self._tick), 0)
         self.length: int | None = round(track.duration * self._tick) if track.duration else None
@@ -75,43 +75,29 @@ class Compressed:
             raise StationError(f"its sound cannot be decoded ({error}).") from error
 
     def _seconds(self, first: int) -> Iterator[tuple[int, Frames]]:
-        position = 0
-        waiting = av.AudioFifo()
-        for place, frame in self._uniform(self._frames(first)):
-            if place != position + waiting.samples:
-                yield from self._drained(waiting, position, waiting.samples)
-                position = place
-            waiting.write(frame)
-            while waiting.samples >= self.rate + LAST_PACKET_SAMPLES:
+        position, enough = 0, self.rate + LAST_PACKET_SAMPLES
+        queue = _Queue(self.rate, self.channels)
+        waiting = queue.fifo
+        for gap, frame in self._frames(first):
+            if gap:
+                count = waiting.samples
+                yield from self._drained(waiting, position, count)
+                position += count + gap
+            queue.add(frame)
+            while waiting.samples >= enough:
                 yield position, self._array(waiting.read(self.rate))
                 position += self.rate
-        count = waiting.samples
-        if self.kind in ("ogg", "mov") and 0 < position + count - (self.length or 0) < min(LAST_PACKET_SAMPLES, count):
-            count = (self.length or 0) - position  # An encoder pads its last packet.
+        # An encoder pads its last packet, and FFmpeg misjudges by how much in a short Ogg file.
+        count, excess = waiting.samples, position + waiting.samples - (self.length or 0)
+        if self.kind in ("ogg", "mov") and self.length and abs(excess) < min(LAST_PACKET_SAMPLES, count):
+            if excess < 0:
+                queue.add(_silence(frame, -excess))
+            count = min(count - excess, waiting.samples)
         yield from self._drained(waiting, position, count)
 
     def _drained(self, waiting: av.AudioFifo, position: int, count: int) -> Iterator[tuple[int, Frames]]:
         for done in range(0, count, self.rate):
             yield position + done, self._array(waiting.read(min(self.rate, count - done)))
-
-    def _uniform(self, frames: Iterator[tuple[int, av.AudioFrame]]) -> Iterator[tuple[int, av.AudioFrame]]:
-        """From frames and the gaps before them, frames of one form and their positions. Joined files can differ."""
-        position = 0
-        wanted: tuple[str, str, int] | None = None
-        converters: dict[tuple[str, str, int], av.AudioResampler] = {}
-        for gap, frame in frames:
-            form = frame.format.name, frame.layout.name, frame.rate
-            if wanted is None:
-                layout = form[1] if frame.layout.nb_channels == self.channels else f"{self.channels}c"
-                wanted = form[0], layout, self.rate
-            frame.pts = None
-            if form != wanted and form not in converters:
-                converters[form] = av.AudioResampler(*wanted)
-            position += gap
-            for part in [frame] if form == wanted else converters[form].resample(frame):
-                part.pts, part.time_base = None, self._time_base
-                yield position, part
-                position += part.samples
 
     def _frames(self, first: int) -> Iterator[tuple[int, av.AudioFrame]]:
         """Each decoded frame, with the number of samples that are missing before it."""
@@ -119,18 +105,19 @@ class Compressed:
         good_bytes = bad_bytes = 0
         sought = self._seek(first)
         jitter = 0 if self.kind == "flac" else JITTER_SECONDS * self.rate
+        decode = self._track.codec_context.decode
         for packet in self._packets():
             try:
-                frames = packet.decode()
+                frames = decode(packet)
             except av.FFmpegError:
                 is_tag = any(tag in bytes(packet) for tag in TAGS)  # as lies between files that were joined
                 bad_bytes += 0 if is_tag or not position else packet.size
                 continue
             for frame in frames:
-                gap = bad_bytes * position / max(good_bytes, 1)
-                if self.is_timed and frame.pts is not None:
-                    gap = round(frame.pts * self._tick) - self._origin + shift - position
-                    if not sought and not (position and jitter < gap < LONGEST_HOLE_SECONDS * self.rate):
+                gap = bad_bytes and bad_bytes * position / max(good_bytes, 1)
+                if self.is_timed and (pts := frame.pts) is not None:
+                    gap = round(pts * self._tick) - self._origin + shift - position
+                    if gap and not sought and not (position and jitter < gap < LONGEST_HOLE_SECONDS * self.rate):
                         shift, gap = shift - gap * (abs(gap) > jitter), 0
                 elif 0 < gap < GLITCH_SECONDS * self.rate:
                     yield 0, _silence(frame, math.ceil(gap * frame.rate / self.rate))
@@ -141,9 +128,9 @@ class Compressed:
                 position += gap + frame.samples * self.rate / frame.rate
                 bad_bytes, sought = 0, False
                 yield round(gap), frame
-            good_bytes += packet.size
-            if self.lossy and packet.size:
-                self.packets.update(packet)  # type: ignore[arg-type]
+            good_bytes += (size := packet.size)
+            if self.packets and size:
+                self.packets.update(packet)
 
     def _seek(self, first: int) -> bool:
         if first and self.can_seek:
@@ -171,9 +158,39 @@ class Compressed:
         return np.multiply(samples, scale, dtype=np.float32) - np.float32(kind.kind == "u")
 
 
+class _Queue:
+    """Takes frames of any rate and layout, as files that were joined have, and converts them to those given."""
+
+    def __init__(self, rate: int, channels: int) -> None:
+        self.fifo = av.AudioFifo()
+        self._rate, self._channels = rate, channels
+        self._first: av.AudioFrame | None = None
+        self._converters: dict[tuple[str, str, int], av.AudioResampler] = {}
+
+    def add(self, frame: av.AudioFrame) -> None:
+        frame.pts = None
+        if self._first is not None or (frame.rate, frame.layout.nb_channels) == (self._rate, self._channels):
+            try:
+                self.fifo.write(frame)
+                self._first = self._first or frame
+                return
+            except ValueError:
+                pass
+        form = frame.format.name, frame.layout.name, frame.rate
+        if form not in self._converters:
+            layout = self._first.layout if self._first else f"{self._channels}c"
+            self._converters[form] = av.AudioResampler((self._first or frame).format, layout, self._rate)
+        for part in self._converters[form].resample(frame):
+            self._first = self._first or part
+            part.pts, part.time_base = None, self._first.time_base
+            self.fifo.write(part)
+
+
 def _silence(like: av.AudioFrame, samples: int) -> av.AudioFrame:
     frame = av.AudioFrame(like.format.name, like.layout.name, samples)
     frame.rate = like.rate
+    if like.time_base:
+        frame.time_base = like.time_base
     for plane in frame.planes:
         plane.update(bytes(plane.buffer_size))
     return frame

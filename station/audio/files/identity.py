@@ -15,7 +15,9 @@ class SourceHash:
         self._audio = audio
         self._digest = hashlib.sha256(f"{audio.rate} {audio.channels} ".encode())
         # Lossy sound is known by its packets, since decoders differ in the last bit.
-        self._packets = audio.compressed.packets if audio.compressed and audio.compressed.lossy else None
+        self._packets = None
+        if audio.compressed and audio.compressed.lossy:
+            self._packets = audio.compressed.packets = hashlib.sha256()
         self._done, self._flat = 0, True
         audio.observers.append(self._add)
 

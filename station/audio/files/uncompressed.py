@@ -43,8 +43,8 @@ class Plain:
 
     def _decoded(self, raw: NDArray[np.uint8]) -> Frames:
         rate, channels, subtype, _ = self._encoding
-        if subtype == "PCM_16":
-            return raw[SPARE:].view("<i2")
+        if subtype in ("PCM_16", "FLOAT"):
+            return raw[SPARE:].view("<i2" if subtype == "PCM_16" else "<f4")
         if subtype == "PCM_24":
             # Each sample with the byte before it, which the shift drops. libsndfile takes several times as long.
             words: NDArray[np.int32] = np.ndarray((len(raw) - SPARE) // 3, "<i4", raw, SPARE - 1, (3,))

@@ -58,6 +58,15 @@ def test_each_encoding_gives_the_samples_whatever_the_extension_says(tmp_path, f
     assert np.abs(heard - samples)[500:-500].max() <= error
 
 
+@pytest.mark.parametrize("quality", [0, 0.7, 1])
+@pytest.mark.parametrize("count", [3000, 16000, 40_000])
+def test_a_short_ogg_file_has_its_length_and_starts_on_time(tmp_path, count, quality):
+    path = write(tmp_path / "a.ogg", tone(count / 16000), compression_level=quality)
+    heard, expected = read_audio(path)[0], soundfile.read(path)[0]
+    assert len(heard) == count
+    np.testing.assert_allclose(heard[:-600], expected[:-600], atol=1e-5)
+
+
 @pytest.mark.parametrize("rate", [8000, 11025, 44100, 250_000, 384_000])
 def test_rates_from_8_to_384_khz_are_read(tmp_path, rate):
     heard, found = read_audio(wav(tmp_path / "a.wav", rate=rate))
@@ -293,7 +302,7 @@ def specimens(tmp_path_factory):
     for name in "a.flac", "a.ogg", "a.mp3", "a.aiff", "a.rf64":
         write(folder / name, tone(0.3))
     encode(folder / "a.m4a", tone(0.3))
-    return {path: path.read_bytes() for path in sorted(folder.iterdir())}
+    return folder
 
 
 @settings(max_examples=400)
@@ -305,8 +314,9 @@ def specimens(tmp_path_factory):
     length=st.none() | st.integers(1, 1500),
 )
 def test_a_scrambled_file_is_read_or_refused_in_bounded_time_and_memory(specimens, choice, changes, length):
-    path, content = list(specimens.items())[choice]
-    content = bytearray(content)
+    specimen = sorted(specimens.glob("*.*"))[choice]
+    path, content = specimens / "scrambled" / specimen.name, bytearray(specimen.read_bytes())
+    path.parent.mkdir(exist_ok=True)
     for place, value in changes:
         content[place % len(content)] = value
     path.write_bytes(content[:length])
