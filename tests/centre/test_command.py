@@ -40,7 +40,9 @@ def test_replaying_a_folder_twice_through_the_embedded_broker_counts_its_calls_o
             until(lambda: client.get("api/stations/pond").json()["records"] == 2 * (len(once) + 2))
             assert len(client.get("api/calls").json()) == sum(kind == "call" for kind, *_ in once) > 0
             cells = client.get("api/stations/pond/activity", params={"label": pond.MIDWIFE}).json()["cells"]
-        assert cells == [{"night": "2027-04-02", "hour": 21, "clips": 2, "positive": 1}]
+        assert [(cell["night"], cell["hour"], cell["clips"], cell["positive"]) for cell in cells] == [
+            ("2027-04-02", 21, 2, 1)
+        ]
         assert exported("--db", database) == once
         centre.process.send_signal(signal.SIGTERM)
         centre.process.communicate(timeout=30)

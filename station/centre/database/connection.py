@@ -5,13 +5,27 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
 from filelock import FileLock, Timeout
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, inspect, make_url, select, text
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Table,
+    TextClause,
+    bindparam,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from station.errors import StationError
@@ -128,18 +142,26 @@ def insert_many(connection: Connection, table: Table, columns: list[str], rows: 
 
 def upsert(connection: Connection, table: Table, rows: list[dict[str, Any]], *, adding: bool = False) -> None:
     """Insert the rows, or write them over those with the same key: by sum if `adding`, but `best` by maximum."""
-    if not rows:
-        return
-    on_sqlite = connection.dialect.name == "sqlite"
-    insert = sqlite.insert(table) if on_sqlite else postgresql.insert(table)
-    changes: dict[str, Any] = {}
-    for old in table.columns:
-        new = insert.excluded[old.name]
-        if old.name == "best":
-            changes[old.name] = (func.max if on_sqlite else func.greatest)(old, new)
-        elif not old.primary_key:
-            changes[old.name] = old + new if adding else new
-    connection.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes), rows)
+    if rows:
+        connection.execute(_upsert_statement(table, adding), rows)
+
+
+@cache
+def _upsert_statement(table: Table, adding: bool) -> TextClause:
+    """As text, because SQLAlchemy compiles its own upsert anew each time, at a millisecond or more."""
+    names, keys = table.columns.keys(), table.primary_key.columns.keys()
+
+    def change(name: str) -> str:
+        old, new = f"{table.name}.{name}", f"excluded.{name}"
+        if name == "best":
+            return f"CASE WHEN {old} > {new} THEN {old} ELSE {new} END"
+        return f"{old} + {new}" if adding else new
+
+    return text(
+        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(f':{name}' for name in names)}) "
+        f"ON CONFLICT ({', '.join(keys)}) "
+        f"DO UPDATE SET {', '.join(f'{name} = {change(name)}' for name in names if name not in keys)}"
+    ).bindparams(*(bindparam(column.name, type_=column.type) for column in table.columns))
 
 
 def _url(address: str) -> URL:
