@@ -174,6 +174,17 @@ detections = Table(
     sqlite_with_rowid=False,
 )
 
+pitches = Table(
+    "pitches",
+    metadata,
+    _key("deployment", Integer),
+    _key("label", Text),
+    _key("night", Date),
+    _key("band", Integer),
+    *_required(BigInteger, "calls", "hz_sum"),
+    sqlite_with_rowid=False,
+)
+
 undated_listening = Table(
     "undated_listening",
     metadata,

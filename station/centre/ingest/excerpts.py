@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _FILLED_AFTER_CLEARING = 0.95
 
 _KNOWN = select(excerpts.c.id).where(excerpts.c.call == bindparam("call"), excerpts.c.station == bindparam("station"))
+# Joining an empty text keeps SQLite from walking through the station's records in place of the index of ids.
 _CALL = select(records.c.body).where(
     records.c.call == bindparam("call"), records.c.station.concat("") == bindparam("station"), records.c.counted
 )

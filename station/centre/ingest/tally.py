@@ -9,7 +9,7 @@ from station.centre.ingest.context import Received, RecordContext
 from station.centre.ingest.deployment import Deployment, local_time
 from station.protocol.bands import band_of, summary_bands
 from station.protocol.nights import night_of
-from station.protocol.records import ClipRecord, SummaryRecord
+from station.protocol.records import CallRecord, ClipRecord, SummaryRecord
 
 CLIPS_AN_HOUR = 360
 _PIECE_SECONDS = 600
@@ -48,6 +48,14 @@ class Detections(Counts):
     best: float = 0.0
 
 
+@dataclass
+class Pitches:
+    """Of the calls whose records came, which a metered station's do not."""
+
+    calls: int = 0
+    hz_sum: int = 0
+
+
 class Tally:
     """Each dictionary is named for its table. A key is a station, a deployment and the rest of that table's key."""
 
@@ -55,16 +63,21 @@ class Tally:
         self.listening: dict[tuple[str, Deployment, date, int], Listening] = defaultdict(Listening)
         self.positives: dict[tuple[str, Deployment, str, date, int], Counts] = defaultdict(Counts)
         self.detections: dict[tuple[str, Deployment, str, date, int], Detections] = defaultdict(Detections)
+        self.pitches: dict[tuple[str, Deployment, str, date, int], Pitches] = defaultdict(Pitches)
         self.undated_listening: dict[Where, Effort] = defaultdict(Effort)
         self.undated_detections: dict[tuple[str, Deployment, str, int], Detections] = defaultdict(Detections)
 
     def add(self, received: Received, context: RecordContext, sign: int = 1) -> None:
-        """Count a clip or a summary, or with a `sign` of -1 take it back. Other records count for nothing."""
+        """Count a call, clip or summary, or with a `sign` of -1 take it back. Other records count for nothing."""
         record, where = received.record, (received.station, context.deployment)
         if isinstance(record, ClipRecord):
             self._add_clip(record, where, context.time, sign)
         elif isinstance(record, SummaryRecord) and record.clips:
             self._add_summary(record, where, context.time, sign)
+        elif isinstance(record, CallRecord) and record.peak_hz and (hour := _hour(context.time, where)):
+            sums = self.pitches[*where, record.label, hour[0], band_of(record.score)]
+            sums.calls += sign
+            sums.hz_sum += sign * record.peak_hz
 
     def _add_clip(self, clip: ClipRecord, where: Where, time: float | None, sign: int) -> None:
         hour = _hour(time, where)

@@ -25,7 +25,7 @@ from station.protocol.records import CallRecord
 
 _COLUMNS = ["station", "journal", "seq", "type", "label", "call", "score", "boot", "mono", "recording"]
 _COLUMNS += ["time", "deployment", "counted", "received", "body"]
-_TALLIES = ("listening", "positives", "detections", "undated_listening", "undated_detections")
+_TALLIES = ("listening", "positives", "detections", "pitches", "undated_listening", "undated_detections")
 # A packed summary has its `mono` in whole seconds.
 _SAME_MOMENT_SECONDS = {"call": 0.002, "clip": 0.002, "summary": 1.0}
 

@@ -51,6 +51,11 @@ def test_a_call_in_a_clip_that_its_species_did_not_win_is_a_detection():
     assert found["detections"] == {(MIDWIFE, NIGHT, 0): {"clips": 0, "calls": 1, "best": 0.3}}
 
 
+def test_calls_give_their_pitch_to_their_night_and_score():
+    found = tallied((1, call(0, peak_hz=1300)), (1, call(1, peak_hz=1400)), (1, call(2, peak_hz=None)))
+    assert found["pitches"] == {(MIDWIFE, NIGHT, band_of(0.97)): {"calls": 2, "hz_sum": 2700}}
+
+
 def test_the_tail_of_a_recording_adds_its_seconds_and_is_no_clip():
     (sums,) = tallied((1, clip(0)), (1, clip(10, calls=0, end=10.01)))["listening"].values()
     assert (sums["clips"], round(sums["seconds"], 3)) == (1, 10.01)

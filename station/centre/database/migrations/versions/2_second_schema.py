@@ -151,6 +151,15 @@ def _create_tables() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "pitches",
+        _key("deployment", Integer),
+        _key("label", Text),
+        _key("night", Date),
+        _key("band", Integer),
+        *_required(BigInteger, "calls", "hz_sum"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "undated_listening",
         _key("deployment", Integer),
         *_required(Double, "seconds"),
