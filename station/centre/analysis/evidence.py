@@ -74,6 +74,16 @@ class Detections(NamedTuple):
     best: float
 
 
+class Pitch(NamedTuple):
+    """The sum of the pitches of a label's calls on one night, in one band of scores."""
+
+    label: str
+    night: date
+    band: int
+    calls: int
+    hz_sum: float
+
+
 class ExcerptEntry(NamedTuple):
     id: int
     label: str
@@ -90,16 +100,21 @@ class SiteEvidence(NamedTuple):
     detections: list[Detections]
     excerpts: list[ExcerptEntry]
     reviews: list[Review]
+    pitches: list[Pitch]
 
 
 @dataclass(slots=True)
 class NightEvidence:
-    """All that bears on one species on one night. `bands` counts positive clips, and the best excerpt comes first."""
+    """All that bears on one species on one night. `bands` counts positive clips, and the best excerpt comes first.
+
+    `peak_hz` is the mean pitch of the calls that scored highest.
+    """
 
     efforts: list[Effort] = field(default_factory=list)
     bands: list[int] = field(default_factory=lambda: [0] * len(BAND_FLOORS))
     calls: int = 0
     best: float | None = None
+    peak_hz: int | None = None
     labels: set[str] = field(default_factory=set)
     excerpts: list[ExcerptEntry] = field(default_factory=list)
     reviews: list[Review] = field(default_factory=list)
@@ -107,6 +122,11 @@ class NightEvidence:
     @property
     def clips(self) -> int:
         return sum(effort.clips for effort in self.efforts)
+
+    def pitches(self, calls: int) -> list[int]:
+        """Of its best few calls, as far as they are known."""
+        best = [excerpt.peak_hz for excerpt in self.excerpts[:calls]] or [self.peak_hz]
+        return [pitch for pitch in best if pitch]
 
     @property
     def top_band(self) -> int:
@@ -168,6 +188,9 @@ def by_species_and_night(evidence: SiteEvidence) -> dict[str, dict[date, NightEv
         one = found[species_of(excerpt.label)][excerpt.night]
         one.excerpts.append(excerpt)
         one.labels.add(excerpt.label)
+    for label, night, _, calls, hz_sum in sorted(evidence.pitches, key=lambda pitch: pitch.band):
+        if called := found.get(species_of(label), {}).get(night):
+            called.peak_hz = round(hz_sum / calls)
     for review in evidence.reviews:
         night = review.night or UNDATED
         # A night's review outlasts its records, which a later replay can move to another night.

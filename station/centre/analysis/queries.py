@@ -6,13 +6,23 @@ from datetime import UTC, date, datetime
 
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
-from station.centre.analysis.evidence import UNDATED, Detections, Effort, ExcerptEntry, Review, Site, SiteEvidence
+from station.centre.analysis.evidence import (
+    UNDATED,
+    Detections,
+    Effort,
+    ExcerptEntry,
+    Pitch,
+    Review,
+    Site,
+    SiteEvidence,
+)
 from station.centre.analysis.hours import DetectedHour, ListenedHour
 from station.centre.database.tables import (
     deployments,
     detections,
     excerpts,
     listening,
+    pitches,
     positives,
     reviews,
     sites,
@@ -54,7 +64,7 @@ def read_deployments(connection: Connection, site_ids: Collection[int]) -> dict[
 
 
 def read_evidence(connection: Connection, wanted: Collection[Site]) -> list[SiteEvidence]:
-    found = {site.id: SiteEvidence(site, [], [], [], []) for site in wanted}
+    found = {site.id: SiteEvidence(site, [], [], [], [], []) for site in wanted}
     used = read_deployments(connection, found)
     hour = listening.c
     sums = hour.clips, hour.seconds, hour.temperature_sum, hour.temperature_clips, hour.noise_sum, hour.noise_clips
@@ -84,6 +94,12 @@ def read_evidence(connection: Connection, wanted: Collection[Site]) -> list[Site
         found[used[key][0]].excerpts.append(ExcerptEntry(number, label, night or UNDATED, *values))
     for site, theirs in read_reviews(connection, REVIEW_SITE.in_(found)).items():
         found[site].reviews.extend(theirs)
+    # Pitch matters only for telling a rejected sound from others.
+    rejecting = {site for site, one in found.items() if any(review.verdict == "rejected" for review in one.reviews)}
+    query = select(pitches.c.deployment, *pitches.c[Pitch._fields])
+    theirs_too = pitches.c.deployment.in_([key for key, (site, _) in used.items() if site in rejecting])
+    for key, *values in connection.execute(query.where(theirs_too)).all():
+        found[used[key][0]].pitches.append(Pitch(*values))
     return list(found.values())
 
 

@@ -81,14 +81,20 @@ def judge_nights(species: str, nights: Mapping[date, NightEvidence]) -> list[Nig
         if one.reviews
         for mistake in _mistakes(species, night, one, _convincing(one, chances[night]))
     ]
-    return [_judge(species, night, nights[night], chances[night], mistakes) for night in sorted(nights)]
+    confirmed = [night for night, one in nights.items() if _is_confirmed(species, one.reviews)] if mistakes else []
+    judged = []
+    for night, one in sorted(nights.items()):
+        doubted = bool(mistakes) and _convincing(one, chances[night])
+        like = _explaining_mistake(species, night, one, mistakes, confirmed) if doubted else None
+        judged.append(_judge(species, night, one, chances[night], like))
+    return judged
 
 
 def _convincing(evidence: NightEvidence, chance: float) -> bool:
     return chance <= CALLING_CHANCE and sum(evidence.bands) >= MIN_CLIPS
 
 
-def _judge(species: str, night: date, evidence: NightEvidence, chance: float, mistakes: list[Mistake]) -> Night:
+def _judge(species: str, night: date, evidence: NightEvidence, chance: float, like: Mistake | None) -> Night:
     efforts, clips = evidence.efforts, evidence.clips
     seconds, positive = sum(effort.seconds for effort in efforts), min(sum(evidence.bands), clips)
     convincing = _convincing(evidence, chance)
@@ -98,13 +104,13 @@ def _judge(species: str, night: date, evidence: NightEvidence, chance: float, mi
     found = wording.found(positive, clips, evidence.calls, evidence.best) if evidence.labels else ""
     verdict: Verdict
     if review:
-        verdict = "rejected" if review.verdict == "rejected" and review.heard != species else "confirmed"
+        verdict = "confirmed" if _is_confirmed(species, evidence.reviews) else "rejected"
         reason = wording.reviewed(review, verdict)
     elif not evidence.labels:
         verdict, reason = "quiet", f"Nothing was detected in {wording.duration(seconds)} of listening."
     elif heard and not following and _all_rejected(evidence, heard, convincing):
         verdict, review, reason = "rejected", heard[-1], wording.calls_rejected(heard)
-    elif convincing and (like := _explaining_mistake(species, evidence, mistakes)):
+    elif like:
         verdict, reason = "possible", f"{found}, but {wording.like_rejected(like.night, night)}."
     elif convincing:
         verdict, reason = "calling", f"{found}, which is more than false alarms explain."
@@ -142,6 +148,11 @@ def _decision(species: str, reviews: list[Review]) -> Review | None:
     return None
 
 
+def _is_confirmed(species: str, reviews: list[Review]) -> bool:
+    decision = _decision(species, reviews)
+    return decision is not None and (decision.verdict == "confirmed" or decision.heard == species)
+
+
 def _next_to_hear(evidence: NightEvidence, heard: list[Review], convincing: bool) -> ExcerptEntry | None:
     done = {review.excerpt for review in heard}
     unheard = [excerpt for excerpt in evidence.excerpts if excerpt.id not in done]
@@ -165,13 +176,12 @@ def _all_rejected(evidence: NightEvidence, heard: list[Review], convincing: bool
 
 
 def _mistakes(species: str, night: date, evidence: NightEvidence, convincing: bool) -> Iterable[Mistake]:
-    decision = _decision(species, evidence.reviews)
     rejected = [one for one in evidence.reviews if one.verdict == "rejected" and one.species == species]
-    present = decision is not None and decision not in rejected
+    present = _is_confirmed(species, evidence.reviews)
     clips = max(evidence.clips, 1)
     for review in rejected:
         if not present:
-            pitch = review.peak_hz if review.excerpt or not evidence.excerpts else evidence.excerpts[0].peak_hz
+            pitch = review.peak_hz or next(iter(evidence.pitches(1)), None)
             rates = [count / clips for count in accumulate(reversed(evidence.bands))][::-1]
             yield Mistake(night, pitch, rates, convincing)
         elif review.excerpt:
@@ -180,13 +190,18 @@ def _mistakes(species: str, night: date, evidence: NightEvidence, convincing: bo
             yield Mistake(night, review.peak_hz, [(band <= top) / clips for band in range(len(evidence.bands))], False)
 
 
-def _explaining_mistake(species: str, evidence: NightEvidence, mistakes: list[Mistake]) -> Mistake | None:
+def _explaining_mistake(
+    species: str, night: date, evidence: NightEvidence, mistakes: list[Mistake], confirmed: list[date]
+) -> Mistake | None:
     """A rejected sound that is like this night's, and of which there was enough to account for it."""
-    pitches = [excerpt.peak_hz for excerpt in evidence.excerpts[:MAX_LISTENS]] or [None]
+    pitches = evidence.pitches(MAX_LISTENS)
     for mistake in mistakes:
-        if any(_alike(pitch, mistake.peak_hz) for pitch in pitches) and (
-            mistake.convincing or false_alarm_chance(species, evidence, mistake.rates) > CALLING_CHANCE
-        ):
+        if pitches and mistake.peak_hz:
+            alike = any(_alike(pitch, mistake.peak_hz) for pitch in pitches)
+        else:
+            # A metered station tells no pitch. A night is then taken to be like the nearest that someone has heard.
+            alike = all(abs(night - mistake.night) <= abs(night - other) for other in confirmed)
+        if alike and (mistake.convincing or false_alarm_chance(species, evidence, mistake.rates) > CALLING_CHANCE):
             return mistake
     return None
 

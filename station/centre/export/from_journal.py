@@ -122,7 +122,7 @@ def _evidence(site: Site, tally: Tally) -> SiteEvidence:
     efforts += [Effort(key[1], UNDATED, 1, **vars(sums)) for key, sums in tally.undated_listening.items()]
     detections = [Detections(*key[2:], **vars(sums)) for key, sums in tally.detections.items()]
     detections += [Detections(key[2], UNDATED, key[3], **vars(sums)) for key, sums in tally.undated_detections.items()]
-    return SiteEvidence(site, efforts, detections, [], [])
+    return SiteEvidence(site, efforts, detections, [], [], [])
 
 
 def _with_identity(records: Iterator[Fields]) -> Iterator[tuple[Fields, Received]]:

@@ -56,6 +56,20 @@ def test_after_a_rejection_nights_that_sound_alike_wait_for_a_listen(opened):
         pond.ask(undo_review, outcome.review)
 
 
+def test_without_excerpts_a_rejected_night_is_known_by_its_calls_pitch(opened):
+    pond = Pond(opened).nights(CLEAR, CLEAR, sound=False).night(april(3), CLEAR, peak_hz=2100, sound=False)
+    pond.ask(review_night, "pond", MIDWIFE, april(1), "rejected", "Ana")
+    assert pond.verdicts() == ["rejected", "possible", "calling"]
+
+
+def test_without_a_pitch_a_night_follows_the_nearest_that_was_heard(survey):
+    pond = Pond(survey).nights(*[CLEAR] * 5, sound=False, peak_hz=None)
+    pond.ask(review_night, "pond", MIDWIFE, april(1), "rejected", "Ana")
+    assert pond.verdicts() == ["rejected", *["possible"] * 4]
+    assert len(pond.ask(review_night, "pond", MIDWIFE, april(5), "confirmed", "Ana").changes) == 2
+    assert pond.verdicts() == ["rejected", "possible", "possible", "calling", "confirmed"]
+
+
 def test_a_stray_false_call_does_not_cast_doubt_on_a_chorus(survey):
     pond = Pond(survey).nights((0.995, 0.995), CLEAR * 9, CLEAR)
     hear(pond, 1, "rejected")
