@@ -42,6 +42,7 @@ EARLY_SECONDS = 120
 NIGHT_SECONDS = 36_000
 MAX_CALL_DELAY = 2.5
 DEPLOYED_BLOCK_MS = tomllib.loads((Path(__file__).parents[1] / "deploy/station.toml").read_text())["audio"]["block_ms"]
+SETTINGS = {"ANURAN_LINK_SEND_AUDIO": "true", "ANURAN_CLOCK_TRUSTED": "true"}
 BARE_LOOP = """
 import ctypes, sounddevice, threading
 options = dict(samplerate=48000, channels=2, dtype="float32", blocksize=480, latency=0.49)
@@ -115,9 +116,7 @@ def hearing(sound, command, **options):
         microphone.play(sound)
         time.sleep(2)
         launched = monotonic()
-        with subprocess.Popen(
-            command, env=microphone.environment | {"ANURAN_LINK_SEND_AUDIO": "true"}, **options
-        ) as process:
+        with subprocess.Popen(command, env=microphone.environment | SETTINGS, **options) as process:
             try:
                 yield process, launched
             finally:
@@ -130,7 +129,7 @@ def measure(name, sound, block_ms, marks, broker):
         with hearing(sound, [*STATION, "run", *options]) as (process, launched):
             until(lambda: any(health["microphone"] == "listening" for health in heard.json("health")), 300)
             costs = dict(zip(marks, watch(process.pid, marks), strict=True))
-            peak_kb = figure(process.pid, "status", "VmHWM")
+            peak_kb, own_kb = (figure(process.pid, "status", name) for name in ("VmHWM", "RssAnon"))
         until(lambda: heard.json("status")[-1]["status"] == "offline")
     health, first_clip = heard.json("health")[-1], heard.json("clip")[0]
     first_frame = first_clip["mono"] + max(block_ms / 1000, LOOK_AHEAD_SECONDS) + health["latency_ms"]["max"] / 1000
@@ -140,6 +139,7 @@ def measure(name, sound, block_ms, marks, broker):
         "cpu_us_per_frame": {f"{mark} s": round(cpu, 1) for mark, (cpu, _) in costs.items()},
         **{name: health[name] for name in ("frames", "dropped_frames", "latency_ms")},
         "peak_memory_mb": round(peak_kb * 1024 / 1e6),
+        "unshared_memory_mb": round(own_kb * 1024 / 1e6),
         "written_mb": round(costs[marks[-1]][1] / 1e6, 2),
         "written_mb_in_ten_such_hours": round(costs[marks[-1]][1] / 1e6 * NIGHT_SECONDS / marks[-1]),
         "first_frame_s": round(first_frame - launched, 2),

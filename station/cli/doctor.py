@@ -20,6 +20,10 @@ def command(path: Path | None, device: str | None, link: dict[str, Any]) -> None
     from station.daemon.health.doctor import examine, listen
 
     config = load_config(path, {"audio": {"device": device}, "link": link})
+    if config.fleet.public_key and config.state_dir:
+        from station.daemon.updates import in_force
+
+        config = in_force(config)
     microphone, blocks = listen(config)
     failed = False
     for verdict, name, finding in examine(config, microphone, blocks):

@@ -15,7 +15,7 @@ from station.daemon.config import load_config
 from station.daemon.process import tune_interpreter
 from station.daemon.service import Station
 
-SETTLE_SECONDS = 0.75
+SETTLE_SECONDS = 1
 
 
 def measure(
@@ -30,7 +30,7 @@ def measure(
         stop = threading.Event()
         running = pool.submit(station.run, stop)
         try:
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(SETTLE_SECONDS + block_ms / 2000)
             cpu, began = time.process_time(), time.monotonic()
             time.sleep(seconds)
             share = (time.process_time() - cpu) / (time.monotonic() - began)

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, tzinfo
@@ -50,6 +51,11 @@ def _as_thresholds(value: Any) -> Any:
     if not all(name for name, _, _ in pairs):
         raise ValueError('give each species its score, as in {"Bufo bufo" = 0.9}')
     return {name.strip(): score for name, _, score in pairs}
+
+
+def _as_plain_text(text: str) -> str:
+    """Names that look the same are the same, whichever spaces and accents an editor has put in."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def _is_stream(device: str | None) -> bool:
@@ -109,7 +115,7 @@ class Audio(Table):
 
 
 class Site(Table):
-    name: str | None = Field(default=None, min_length=1, max_length=200, pattern=r"^[^\x00]*$")
+    name: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]+$"), AfterValidator(_as_plain_text)] | None = None
     latitude: float | None = Field(default=None, ge=-90, le=90)
     longitude: float | None = Field(default=None, ge=-180, le=180)
     timezone: Annotated[str, AfterValidator(_check_zone)] | None = None

@@ -11,7 +11,7 @@ from station.daemon.config import Config
 from station.detect.detector import Detector, choose_labels, warm_up
 from station.detect.model import Model
 from station.errors import StationError
-from station.protocol.records import Clip, DeploymentRecord, as_fields, from_fields
+from station.protocol.records import Clip, DeploymentRecord, check_labels
 
 REHEARSAL_SECONDS = 2
 
@@ -31,10 +31,9 @@ class Deployment:
         model = Model.load(config.detect.model_dir).with_thresholds(config.detect.thresholds)
         deployment = cls(config, model, tuple(model.labels[i] for i in choose_labels(model, config.site.species)))
         try:
-            from_fields(as_fields(deployment.record()))
+            check_labels(deployment.labels)
         except ValueError as error:
-            fault = error.errors(include_input=False)[0]  # type: ignore[attr-defined]
-            raise StationError(f"A centre would refuse this model's {fault['loc'][0]}: {fault['msg']}.") from None
+            raise StationError(f"A centre would refuse this model's records: {error}.") from None
         try:
             warm_up(model)
             began = time.thread_time()

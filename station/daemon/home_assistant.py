@@ -80,12 +80,16 @@ class HomeAssistant:
 
     def report(self, health: Fields) -> None:
         """Publish the state if a flag or a problem has changed, and otherwise as often as health."""
+        if health["microphone"] == "starting" and not health["problems"]:
+            return
         interval = self._link.figures()["interval_s"]
         now, hold = time.monotonic(), max(CALLING_SECONDS, interval if self._metered else 0)
         flags = {_key(species): now - heard < hold for species, heard in self._heard.items()}
         flags["needs_visit"] = bool(health["problems"])
         news = {key: "ON" if flag else "OFF" for key, flag in flags.items()}
         news["problems"] = " ".join(health["problems"])[:MAX_STATE_LENGTH] or "none"
+        if not self._metered:
+            news["microphone"] = health["microphone"]
         if news != self._published[0] or now - self._published[1] >= interval - 1:
             self._published = news, now
             state = news | self._last | {name: health[name] for name in _FROM_HEALTH}

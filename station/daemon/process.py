@@ -1,13 +1,18 @@
 """What `station run` does to its own process: signals, the interpreter's settings, and restarting."""
 
+import ctypes
 import gc
 import logging
 import math
+import mmap
 import os
+import re
 import signal
 import sys
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from station.daemon.config import Config
@@ -24,6 +29,24 @@ def tune_interpreter() -> None:
     # By default a thread that is busy in Python keeps the interpreter from the detector for 5 ms at a time.
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.freeze()
+    release_start_up_memory()
+
+
+def release_start_up_memory() -> None:
+    """Give back the freed heap, and unmap the libraries' code. Most of that, LLVM above all, never runs again.
+
+    What does run is mapped again from the page cache as it is needed.
+    """
+    libc = ctypes.CDLL(None)
+    with suppress(OSError, AttributeError):  # Other systems have no such file or function.
+        libc.malloc_trim(0)
+        mappings = re.findall(
+            rb"(?ms)^(\w+)-(\w+) r-.p [^\n/]*/.*?^Anonymous: +(\d+)", Path("/proc/self/smaps").read_bytes()
+        )
+        for start, end, changed_kb in mappings:
+            if not int(changed_kb):
+                first = int(start, 16)
+                libc.madvise(ctypes.c_void_p(first), ctypes.c_size_t(int(end, 16) - first), mmap.MADV_DONTNEED)
 
 
 def serve(config: Config, duration: float = math.inf) -> None:
@@ -36,6 +59,7 @@ def serve(config: Config, duration: float = math.inf) -> None:
     slow = threading.Timer(5, log.info, ["Still loading. The first start compiles the detector, which takes longer."])
     slow.daemon = True
     slow.start()
+    release_start_up_memory()
     try:
         station = Station(config, microphone)
     finally:

@@ -54,7 +54,8 @@ class SoundCheck:
         self.running = now < self._until
         if block:
             self._blocks = [*(one for one in self._blocks if one.rate == block.rate), block]
-        if now - self._reported >= REPORT_SECONDS or not self.running:
+        between_blocks = not self._blocks and self._source.condition[0] == "listening"
+        if not self.running or (now - self._reported >= REPORT_SECONDS and not between_blocks):
             self._reported = now
             self._publish(self._measure(model))
         if not self.running:

@@ -100,6 +100,10 @@ def test_a_file_saved_by_notepad_reads_the_same(load):
     assert load('[audio]\r\ndevice = "Micrófono"\r\n', encoding="utf-8-sig").audio.device == "Micrófono"
 
 
+def test_a_sites_name_pasted_from_a_document_is_the_same_name(load):
+    assert load('[site]\nname = " Laguna\xa0Don\u0303ana"').site.name == "Laguna Doñana"
+
+
 def test_relative_paths_start_at_the_file(load, tmp_path):
     assert load('[link]\nstate_dir = "state"').state_dir == tmp_path / "state"
 
@@ -113,7 +117,7 @@ def test_only_a_run_with_a_broker_a_state_folder_or_a_unit_keeps_a_journal(load,
 
 def test_the_example_is_valid_as_it_is_and_with_every_line_in_use(load):
     example = (ROOT / "deploy" / "station.toml").read_text()
-    assert load(example).audio.block_ms == 500
+    assert load(example).audio.block_ms == 1000
     assert len(load(re.sub(r"(?m)^# (\w+ = )", r"\1", example)).site.hours) == 2
 
 

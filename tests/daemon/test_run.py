@@ -12,8 +12,11 @@ import pytest
 import soundfile
 
 from station.audio.files.reader import read_audio
+from station.daemon.config import load_config
+from station.daemon.health.doctor import Caution, check_link
 from station.link.journal.reader import read_journal
 from tests.support import STATION, station
+from tests.support.centre import CentreProcess
 from tests.support.microphone import VirtualMicrophone
 from tests.support.mosquitto import Mosquitto, Subscriber, free_port, until
 
@@ -164,9 +167,21 @@ def findings(done):
     return {name: (verdict, text) for verdict, name, text in (line.split(None, 2) for line in done.stdout.splitlines())}
 
 
-def test_doctor_passes_a_working_station(microphone, broker):
+def probe(broker):
+    try:
+        return check_link(load_config(None, {"link": {"broker": broker.url}}))
+    except Caution as note:
+        return note
+
+
+def test_doctor_passes_a_working_station(microphone, broker, tmp_path):
     microphone.hiss()
-    found = findings(station("doctor", "--broker", broker.url, env=microphone.environment))
+    with CentreProcess(tmp_path / "centre.db", "--broker", broker.url):
+        until(lambda: isinstance(probe(broker), str))
+        duty_cycle = {"ANURAN_SITE_DUTY_CYCLE": "1 in 10"}
+        found = findings(station("doctor", "--broker", broker.url, env=microphone.environment | duty_cycle))
+    assert found["hours"][1].startswith("144 minutes") and "A centre answered" in found["broker"][1]
+    assert "No centre answered" in str(probe(broker))
     assert [found[name][0] for name in ("inputs", "level", "model", "disk", "broker")] == ["ok"] * 5
     assert '"pulse"' in found["inputs"][1] and "48000 Hz, level -6" in found["level"][1]
 
@@ -174,21 +189,27 @@ def test_doctor_passes_a_working_station(microphone, broker):
 def test_doctor_names_every_fault_at_once(microphone, tmp_path):
     (tmp_path / "station.toml").write_text(
         f"""
-        site = {{latitude = 40, longitude = 105, timezone = "America/Denver", species = "Rana pipiens"}}
         link = {{broker = "mqtt://127.0.0.1:{free_port()}", state_dir = "station.toml/state"}}
         sensors = {{temperature_file = "28-*/temperature"}}
+        [site]
+        latitude = 40
+        longitude = 105
+        timezone = "America/Denver"
+        species = "Rana pipiens"
+        hours = "sunset+12h to sunrise-12h"
         """
     )
     done = station("doctor", "--config", tmp_path / "station.toml", env=microphone.environment, check=False)
     found = findings(done)
     assert done.returncode == 1
-    assert [name for name in found if found[name][0] == "FAIL"] == ["level", "model", "disk", "sensors", "broker"]
+    failed = [name for name in found if found[name][0] == "FAIL"]
+    assert failed == ["level", "model", "hours", "disk", "sensors", "broker"]
     assert "unmute" in found["level"][1] and "West of Greenwich" in found["site"][1]
 
 
 def test_bench_reports_latency_cpu_share_and_headroom_for_both_block_sizes():
     runs = json.loads(station("bench", "--json", "--seconds", 1).stdout)["runs"]
-    assert [run["block_ms"] for run in runs] == [10, 500]
+    assert [run["block_ms"] for run in runs] == [10, 1000]
     for run in runs:
         assert run["frames"] >= 100 and run["latency_ms"]["p99"] > 0
         assert run["headroom"] == pytest.approx(100 / run["cpu_percent"], rel=0.1)

@@ -68,7 +68,7 @@ def test_a_label_that_a_centre_would_refuse_stops_the_station_at_once(monkeypatc
     labels = ("x" * 300, *model.labels[1:])
     long = dataclasses.replace(model, labels=labels, thresholds=dict.fromkeys(labels, 0.5), false_rates=None)
     monkeypatch.setattr(Model, "load", lambda _: long)
-    with pytest.raises(StationError, match="A centre would refuse this model's labels"):
+    with pytest.raises(StationError, match="A centre would refuse this model's records: the label"):
         Deployment.load(Config())
 
 

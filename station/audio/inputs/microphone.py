@@ -13,6 +13,7 @@ from station.audio.inputs.ring import CLOSE_DEADLINE, AudioInput, Ring, monotoni
 from station.errors import StationError
 
 WATCH_SECONDS = 1.0
+DOZE_WATCHES = 30  # While sound flows, the reader would tell if it stopped.
 RETRY_SECONDS = 2.0
 STALL_SECONDS = 2.0
 FIRST_BLOCK_SECONDS = 4.0
@@ -113,7 +114,7 @@ class Microphone(AudioInput):
             if self._closing.is_set():
                 return
             if not self.wanted:
-                self._closing.wait(WATCH_SECONDS)
+                self._doze()
                 continue
             starts += 1
             try:
@@ -201,11 +202,15 @@ class Microphone(AudioInput):
     def _watch(self, ring: Ring) -> bool:
         # Only the count shows an unplug, a stall or a callback that raised: PortAudio reports none of them.
         idle, callbacks = 0.0, 0
-        while not self._closing.wait(WATCH_SECONDS) and self.wanted:
+        while True:
+            if callbacks and not idle and not self.silent_seconds:
+                self._doze(DOZE_WATCHES * WATCH_SECONDS)
+                callbacks = ring.callbacks
+            if not self.wanted or self._closing.wait(WATCH_SECONDS):
+                return False
             idle = idle + WATCH_SECONDS if ring.callbacks == callbacks else 0
             callbacks = ring.callbacks
             if idle >= (STALL_SECONDS if callbacks else FIRST_BLOCK_SECONDS) + self._block_ms // 1000:
                 return True
             if min(self.silent_seconds, callbacks * self._block_ms / 1000) >= REOPEN_SILENT_SECONDS:
-                break
-        return False
+                return False

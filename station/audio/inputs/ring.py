@@ -110,7 +110,8 @@ class AudioInput:
         self.ring: Ring | None = None  # of the open stream
         self.newest: Ring | None = None  # open or not
         self.fault: tuple[str, str] | None = None  # a state, and what is wrong
-        self.wanted = True  # False outside the listening hours
+        self._wanted = True
+        self._attention = threading.Event()  # Set when the input's thread should look up, which saves it polling.
         self.silent_seconds = 0.0
         self._last: Ring | None = None
         self._sounding: Ring | None = None  # the latest that has given more than digital silence
@@ -122,10 +123,28 @@ class AudioInput:
 
     def close(self) -> None:
         self._closing.set()
+        self._attention.set()
         self._thread.join(CLOSE_DEADLINE)
 
     def _deliver(self) -> None:
         raise NotImplementedError
+
+    @property
+    def wanted(self) -> bool:
+        """False outside the listening hours."""
+        return self._wanted
+
+    @wanted.setter
+    def wanted(self, wanted: bool) -> None:
+        if wanted != self._wanted:
+            self._wanted = wanted
+            self._attention.set()
+
+    def _doze(self, seconds: float | None = None) -> None:
+        """Wait until the sound falters, `wanted` changes, or the input is closed."""
+        if not self._closing.is_set():
+            self._attention.wait(seconds)
+            self._attention.clear()
 
     @property
     def needs_restart(self) -> bool:
@@ -160,13 +179,17 @@ class AudioInput:
         try:
             arrival = self.arrivals.get(timeout=timeout)
         except Empty:
+            if self.ring:
+                self._attention.set()
             return None
         if arrival is None:
             return None
         self._last, arrived, handed, overrun = arrival
         block = self._last.take(arrived, handed, overrun)
         self.silent_seconds = self.silent_seconds + block.seconds if block.silent else 0.0
-        if not block.silent:
+        if block.silent:
+            self._attention.set()
+        else:
             self._sounding = self._last
         if self._last is self.ring:
             self.fault = None

@@ -15,7 +15,7 @@ from station.errors import StationError
 OPEN_SECONDS = 10.0
 STALL_SECONDS = 10.0
 RETRY_SECONDS = 2.0
-REST_SECONDS = 0.5
+WAITED_SECONDS = 0.002  # A packet that was there already takes less to fetch.
 GAP_SECONDS = 0.1  # Cameras' timestamps wander by less.
 DRIFT = 0.002
 BEHIND_SECONDS, BEHIND_FOR_SECONDS = 1.0, 20.0
@@ -40,7 +40,7 @@ class Pacer:
 
     def __init__(self, ring: Ring, channels: int) -> None:
         self.ring = ring
-        self._held = np.empty((0, channels), np.float32)
+        self._block, self._filled = np.empty((ring.block_samples, channels), np.float32), 0
         self._end = math.inf  # monotonic time of the last sample so far
         self._stamp: float | None = None  # the sender's time for the next sample
         self._on_time_at = math.inf
@@ -66,14 +66,16 @@ class Pacer:
                 self._least_delay = math.inf
         self._end = min(self._end, now)
 
-        self._held, size = np.concatenate((self._held, frames)), self.ring.block_samples
-        while len(self._held) >= size:
-            block, self._held = self._held[:size], self._held[size:]
-            self.ring.put(block.data.cast("B"), self._end - len(self._held) / self.ring.rate, self._gap)
-            self._gap = False
+        while len(frames):
+            part, frames = frames[: (room := len(self._block) - self._filled)], frames[room:]
+            self._block[self._filled :][: len(part)] = part
+            self._filled = (self._filled + len(part)) % len(self._block)
+            if not self._filled:
+                self.ring.put(self._block.data.cast("B"), self._end - len(frames) / self.ring.rate, self._gap)
+                self._gap = False
 
     def _lose(self, seconds: float) -> None:
-        self._end, self._held, self._gap = self._end + seconds, self._held[:0], True
+        self._end, self._filled, self._gap = self._end + seconds, 0, True
 
 
 class Stream(AudioInput):
@@ -91,7 +93,7 @@ class Stream(AudioInput):
         options = _OPTIONS | ({"ca_file": authorities} if authorities else {})
         while not self._closing.is_set():
             if not self.wanted:
-                self._closing.wait(REST_SECONDS)
+                self._doze()
                 continue
             reason = "it has ended"
             try:
@@ -116,7 +118,9 @@ class Stream(AudioInput):
         if container.duration and container.size > 0:
             raise StationError("it is a recording, which `station replay` can read")
         sound, kind, sounded = container.streams.audio[0], None, time.monotonic()
+        asked = sounded
         for packet in container.demux():
+            caught_up = time.monotonic() - asked > WAITED_SECONDS
             if self._closing.is_set() or not self.wanted:
                 return
             if time.monotonic() - sounded > STALL_SECONDS and packet.stream is not sound:
@@ -137,3 +141,6 @@ class Stream(AudioInput):
                     while pacer.ring.nearly_full and not self._closing.wait(0.01):
                         pass
                     pacer.add(floats.to_ndarray().reshape(-1, channels), frame.time, monotonic())
+            if caught_up:  # Waking for every packet would cost more than the detector does.
+                self._closing.wait(self._block_ms / 4000)
+            asked = time.monotonic()

@@ -15,7 +15,7 @@ from station.daemon.deployment import Deployment
 from station.daemon.health.monitor import free_mb
 from station.daemon.health.sensors import read_temperature, read_voltage
 from station.errors import StationError
-from station.link.check import check_broker
+from station.link.check import NoCentre, check_broker
 from station.protocol.health import MAX_CLIPPED_PERCENT
 
 LISTEN_SECONDS = 2
@@ -123,7 +123,10 @@ def check_sensors(config: Config) -> str:
 def check_link(config: Config) -> str:
     if not config.link.broker:
         raise Caution("None, so records stay on this machine. Set [link] broker to send them.")
-    return check_broker(config.link)
+    try:
+        return check_broker(config.link)
+    except NoCentre as error:
+        raise Caution(str(error)) from None
 
 
 def examine(config: Config, microphone: AudioInput, blocks: list[Block]) -> Iterator[tuple[str, str, str]]:
