@@ -43,6 +43,8 @@ def packet(kind, body):
 
 def turns(station, count, encoding):
     made = [deployment(), *((call, clip)[number % 2](5 * number) for number in range(count - 1))]
+    # The centre puts a record from the future on no night, which is less work.
+    made = [record | {"time": record["time"].replace("2027", "2025")} for record in made]
     sent = messages(made, station, encoding=encoding)
     packets = [packet(0x32, field(topic) + i.to_bytes(2) + payload) for i, (topic, payload, *_) in enumerate(sent, 1)]
     return [b"".join(packets[start : start + TURN]) for start in range(0, count, TURN)]

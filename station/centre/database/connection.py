@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -90,23 +90,25 @@ def cause_of(error: Exception) -> str:
 @contextmanager
 def sole_writer(engine: Engine) -> Iterator[Connection]:
     """A connection for the one process that stores records, and may therefore keep what it wrote in memory."""
-    taken = StationError(f"{name_of(engine)} is in use by another centre or survey. Stop that one, or wait for it.")
     with engine.connect() as connection:
         if engine.name == "sqlite":
-            try:
-                lock = FileLock(f"{engine.url.database}.lock").acquire(timeout=0)
-            except Timeout:
-                raise taken from None
-            with lock:
-                connection.exec_driver_sql("PRAGMA cache_size = -65536")
-                connection.exec_driver_sql("PRAGMA wal_autocheckpoint = 16384")
-                connection.info["file"] = Path(str(engine.url.database)).stat()
-                yield connection
+            connection.exec_driver_sql("PRAGMA cache_size = -65536")
+            connection.exec_driver_sql("PRAGMA wal_autocheckpoint = 16384")
+            connection.info["file"] = Path(str(engine.url.database)).stat()
         else:
             connection.detach()  # Closing it must release the lock, which a return to the pool would not.
-            if not connection.scalar(select(func.pg_try_advisory_lock(_WRITER_LOCK))):
-                raise taken
+        with _lock(connection, func.pg_try_advisory_lock):
             yield connection
+
+
+def _lock(connection: Connection, on_postgres: Callable[[int], Any]) -> AbstractContextManager[object]:
+    engine = connection.engine
+    with suppress(Timeout):
+        if engine.name == "sqlite":
+            return FileLock(f"{engine.url.database}.lock").acquire(timeout=0)
+        if connection.scalar(select(on_postgres(_WRITER_LOCK))):
+            return nullcontext()
+    raise StationError(f"{name_of(engine)} is in use by another centre or survey. Stop that one, or wait for it.")
 
 
 def check_in_place(connection: Connection) -> None:
@@ -194,7 +196,7 @@ def _close_cursors(_: Any, pooled: Any, __: Any) -> None:
 
 
 def _migrate(connection: Connection, create: bool) -> None:
-    name, on_sqlite = name_of(connection.engine), connection.dialect.name == "sqlite"
+    name = name_of(connection.engine)
     tables = inspect(connection).get_table_names()
     version = connection.scalar(text("SELECT version_num FROM alembic_version")) if "alembic_version" in tables else "0"
     ours = "centre" in tables and str(version).isdigit()
@@ -206,16 +208,23 @@ def _migrate(connection: Connection, create: bool) -> None:
             "Upgrade anuran-station."
         )
     if int(version) < FORMAT_VERSION:
-        from alembic import command, config  # Slow to import, and seldom needed.
+        # An export must not upgrade the database of a centre that still runs the earlier release.
+        with _lock(connection, func.pg_try_advisory_xact_lock):
+            _upgrade(connection)
 
-        from station.centre.ingest.upgrade import take_in_old_tables
 
-        if on_sqlite:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-            # The driver starts no transaction for a change of schema, and half a migration could not be resumed.
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        command.upgrade(settings, "head")
-        take_in_old_tables(connection)
-        connection.commit()
+def _upgrade(connection: Connection) -> None:
+    from alembic import command, config  # Slow to import, and seldom needed.
+
+    from station.centre.ingest.upgrade import take_in_old_tables
+
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        connection.exec_driver_sql("PRAGMA cache_size = -65536")
+        # The driver starts no transaction for a change of schema, and half a migration could not be resumed.
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(settings, "head")
+    take_in_old_tables(connection)
+    connection.commit()

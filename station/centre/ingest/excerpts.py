@@ -46,8 +46,9 @@ class ExcerptWriter:
         if self._bytes:
             for station, boot in self._writer.changed_boots:
                 self._restate((excerpts.c.station == station) & (excerpts.c.boot == boot))
-            for station, recording in self._writer.changed_recordings:
-                self._restate((excerpts.c.recording == recording) & (excerpts.c.station == station))
+            names = sorted({recording for _, recording in self._writer.recordings.loaded})
+            for start in range(0, len(names), 1000):
+                self._restate(excerpts.c.recording.in_(names[start : start + 1000]))
         for station, excerpt in new:
             self._store(station, excerpt, now)
         if new and self._quota is not None and self._bytes > self._quota:

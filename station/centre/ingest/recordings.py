@@ -43,26 +43,26 @@ _LAST_OF_RECORDER = _OF_RECORDER.where(passes.c.counted, _OTHERS).order_by(passe
 
 
 class Recordings:
-    """Keeps the `recordings` of each station's History."""
+    """Keeps the `recordings` of each station's History. Those `loaded` are all that the batch may have changed."""
 
     def __init__(self, connection: Connection, places: Places, histories: dict[str, History]) -> None:
         self._connection = connection
         self._places = places
         self._histories = histories
-        self._loaded: set[Key] = set()
+        self.loaded: set[Key] = set()
         self._turns = count((connection.scalar(select(func.max(passes.c.placed))) or 0) + 1)
 
     def load(self, keys: Iterable[Key]) -> None:
-        if wanted := set(keys) - self._loaded:
-            self._loaded |= wanted
+        if wanted := set(keys) - self.loaded:
+            self.loaded |= wanted
             for row in self._connection.execute(select(passes).where(passes.c.recording.in_({r for _, r in wanted}))):
                 if (row.station, row.recording) in wanted:
                     self._recording((row.station, row.recording)).add(self._as_pass(row))
 
     def forget(self) -> None:
-        for station, _ in self._loaded:
+        for station, _ in self.loaded:
             self._histories[station].recordings.clear()
-        self._loaded.clear()
+        self.loaded.clear()
 
     def learn(self, new: list[Received]) -> set[Key]:
         """Take in new records, and give the recordings whose earlier records they change the meaning of."""

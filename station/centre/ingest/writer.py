@@ -44,7 +44,6 @@ class RecordWriter:
             self.histories[received.station].learn(received)
             self.learn_layout(received)
         self.changed_boots: set[tuple[str, str | None]] = set()
-        self.changed_recordings: set[tuple[str, str]] = set()
         self._tally = Tally()
         self._untimed: Counter[str] = Counter()
 
@@ -63,15 +62,14 @@ class RecordWriter:
         """Write records that are not here yet. Gives the change, by station, in the number that have no time.
 
         `shared_boots`, by station and boot, have records in more than one journal.
-        Afterwards, `changed_boots` and `changed_recordings` name those whose times or sites may have changed.
+        Afterwards, `changed_boots` names those whose times or sites may have changed.
         """
         self._tally, self._untimed, self.changed_boots = Tally(), Counter(), set()
         self.recordings.forget()
         for received in new:
             if received.record.type in ("clock", "deployment") and not received.record.source:
                 self._learn(received)
-        self.changed_recordings = self.recordings.learn(new)
-        for station, recording in self.changed_recordings:
+        for station, recording in self.recordings.learn(new):
             self._restate((records.c.recording == recording) & (records.c.station == station))
         insert_many(self._connection, records, _COLUMNS, [self._row(received) for received in new])
         for station, boot in shared_boots:

@@ -4,11 +4,15 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from filelock import FileLock
 from sqlalchemy import select
 
 from station.centre.database import queries, tables
+from station.centre.database.connection import open_database
+from station.centre.ingest import upgrade
+from station.errors import StationError
 from tests.support.centre import exported, opened_ingestor
-from tests.support.tallies import night_reviews
+from tests.support.tallies import bodies, night_reviews
 
 FROZEN = Path(__file__).parents[2] / "fixtures/release_0_1/centre"
 EXPECTED = json.loads((FROZEN / "expected.json").read_text())
@@ -27,6 +31,23 @@ def released(request, tmp_path):
 def as_released(record):
     """Release 0.1 exported no site and no call's id, and called all of a confirmed night's records confirmed."""
     return {name.removeprefix("night_"): value for name, value in record.items() if name not in ("site", "id")}
+
+
+def test_an_upgrade_that_is_interrupted_leaves_the_database_as_it_was(released, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(upgrade, "_sites_of", interrupt)
+        open_database(released)
+    with opened_ingestor(released) as (_, engine):
+        assert (len(bodies(engine)), len(night_reviews(engine))) == (EXPECTED["rows"]["records"], 4)
+
+
+def test_the_database_of_a_running_centre_is_not_upgraded(tmp_path):
+    path = shutil.copy(FROZEN / "centre.sqlite", tmp_path)
+    with FileLock(f"{path}.lock"), pytest.raises(StationError, match="in use"):
+        open_database(path, create=False)
 
 
 def test_a_released_database_opens_whole(released):

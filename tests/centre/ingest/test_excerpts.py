@@ -3,7 +3,6 @@ from datetime import date
 
 from sqlalchemy import select
 
-from station.centre.database import queries
 from station.centre.database.tables import excerpts, records, reviews, sounds
 from station.centre.ingest.ingestor import Message
 from station.protocol.excerpts import Excerpt
@@ -33,8 +32,7 @@ def test_the_excerpt_of_a_call_that_was_kept_back_is_stored_once_and_confirmed_e
     for batch in [sent(3), sent(3)], [sent(3)]:
         assert ingestor.add(batch).excerpts == {("pond", "call3")}
     assert placed(engine) == [("dunes", NIGHT, DUSK.timestamp() + 3, True)]
-    with engine.connect() as connection:
-        assert queries.excerpt_audio(connection, connection.scalar(select(excerpts.c.id))) == AUDIO
+    assert rows(engine, select(sounds.c.audio)) == [(AUDIO,)]
 
 
 def test_an_excerpt_follows_a_clock_and_a_deployment_that_come_later(on_sqlite):
@@ -63,6 +61,14 @@ def test_an_excerpt_follows_its_recording_through_later_passes(opened):
     del without_the_call[2]
     ingestor.add_records("pond", [*without_the_call[:-1], replace(without_the_call[-1], records=3)])
     assert placed(engine) == [("dunes", NIGHT, DUSK.timestamp() + 1, False)]
+
+
+def test_an_excerpt_that_comes_before_its_pass_finds_its_site(on_sqlite):
+    ingestor, engine = on_sqlite
+    made = replayed(site="dunes")
+    ingestor.add_records("pond", [], [Excerpt(made[2], 1, 4, AUDIO)])
+    ingestor.add_records("pond", made)
+    assert placed(engine) == [("dunes", NIGHT, DUSK.timestamp() + 1, True)]
 
 
 def test_a_call_of_the_release_gets_an_id_that_ties_it_to_its_excerpt(on_sqlite):
