@@ -8,7 +8,7 @@ APT := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive 
 TEST_PACKAGES := chromium chromium-driver espeak-ng git libasound2-plugins libportaudio2 mosquitto mosquitto-clients \
 	openssl postgresql prometheus pulseaudio pulseaudio-utils systemd
 # What ecologists run on their laptops.
-PORTABLE := $(addprefix --package station.,replay centre training link fleet)
+PORTABLE := $(addprefix --package station.,replay centre training link fleet survey)
 
 .PHONY: demo test model lint setup packages
 

@@ -1,20 +1,42 @@
 """Which recordings a survey has heard already, so that running it again hears only what is new."""
 
 import json
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
 from station.centre.database.tables import passes
 from station.errors import StationError
+from station.replay.inputs import short_hash
 
 FILE = ".station-survey"
 VERSION = 1
 
 
+class FileState(NamedTuple):
+    """`content` is a quick hash of a file, and `recipe` one of all else that decides its records."""
+
+    content: str
+    name: str
+    changed: int
+    recipe: str
+
+
+class Hearing(NamedTuple):
+    """One pass over a file. `sound` is the hash of its samples, and `recording` what the database knows it by."""
+
+    file: FileState
+    time: str | None
+    sound: str
+    recording: str
+    replay: str
+
+
 class Ledger:
-    """A line for each hearing: the recording, how it was heard, and the id of that pass in the database.
+    """A line for each hearing.
 
     Only the database can say that a pass is there, so a deleted or restored one makes a survey hear its cards again.
     """
@@ -23,20 +45,37 @@ class Ledger:
         self._path = folder / FILE
         with connection.begin():
             stored = set(connection.scalars(select(passes.c.replay).where(passes.c.held >= passes.c.records)))
-        self._heard: dict[str, str | None] = {}
+        self._stored: dict[tuple[str, str], FileState | None] = {}
+        self._by_sound: dict[str, list[Hearing]] = defaultdict(list)
         with self._path.open("a+b") as lines:
             lines.seek(0)
             for line in lines:
                 with suppress(ValueError, TypeError):  # A line cut short by a power cut only costs a second hearing.
-                    version, *entry = json.loads(line)
+                    version, file, *rest = json.loads(line)
                     if version > VERSION:
                         raise StationError(f"{folder} was written by a newer release. Upgrade anuran-station.")
-                    recording, recipe, replay = entry
-                    self._heard[recording] = recipe if replay in stored else None
+                    hearing = Hearing(FileState(*file), *rest)
+                    self._stored[hearing.file[:2]] = hearing.file if hearing.replay in stored else None
+                    self._by_sound[hearing.sound].append(hearing)
 
-    def has(self, recording: str, recipe: str) -> bool:
-        return self._heard.get(recording) == recipe
+    def has(self, file: FileState) -> bool:
+        return self._stored.get(file[:2]) == file
 
-    def add(self, hearings: list[tuple[str, str, str]]) -> None:
+    def begin(self, file: FileState, time: str | None, sound: str, replay: str) -> Hearing:
+        """Decide whether this is a recording heard before, which the new pass replaces, or one more.
+
+        A file that was copied, renamed or given another time is the same recording. Sound that comes again under
+        another name, time and date of writing is a second stretch of listening, as on a card that was put together.
+        """
+        earlier = self._by_sound[sound]
+        same = [one for one in earlier if one.file.name == file.name] or [
+            one for one in earlier if one.file.changed == file.changed or not (time and one.time) or time == one.time
+        ]
+        twin = short_hash(ascii((sound, file.name)).encode())
+        hearing = Hearing(file, time, sound, same[-1].recording if same else twin if earlier else sound, replay)
+        earlier.append(hearing)
+        return hearing
+
+    def write(self, hearings: list[Hearing]) -> None:
         with self._path.open("a", encoding="utf-8") as lines:
             lines.writelines(f"\n{json.dumps([VERSION, *hearing])}" for hearing in hearings)

@@ -86,7 +86,7 @@ def _position(site: Site, exact: bool) -> str:
 def _models(connection: Connection) -> list[tuple[str, dict[str, float | None]]]:
     """Each model whose results count, with the threshold at which it listened for each label."""
     used = deployments.c.id.in_(select(passes.c.deployment).where(passes.c.counted))
-    rows = connection.execute(select(deployments.c["model", "labels", "thresholds"]).where(used).distinct())
+    rows = connection.execute(select(*deployments.c["model", "labels", "thresholds"]).where(used).distinct())
     return [
         (model, dict(zip(parse_list(labels), parse_list(thresholds), strict=False)))
         for model, labels, thresholds in sorted(rows)

@@ -107,6 +107,17 @@ def test_next_months_card_is_added_and_reviews_are_kept_with_nothing_counted_twi
     assert [row["calls"] for row in midwife(output)] == [row["calls"] for row in before]
 
 
+def test_a_renamed_file_moves_to_its_new_night_and_the_same_sound_twice_counts_twice(card, tmp_path):
+    output, folder = tmp_path / "survey", card / "pond"
+    survey(card, output, *ZONE)
+    (folder / "20260402_230000.wav").rename(folder / "20260401_230000.wav")
+    shutil.copyfile(folder / "20260401_230000.wav", folder / "20260409_230000.wav")
+    for options in (), ("--serial", "24E1"):
+        survey(card, output, *ZONE, *options)
+        calling = [row["night"] for row in midwife(output) if row["verdict"] == "calling"]
+        assert calling == ["2026-04-01", "2026-04-09"]
+
+
 def test_undated_files_give_species_totals_and_advice_that_works(card, tmp_path):
     output = tmp_path / "survey"
     assert "--timezone" in survey(card, output)

@@ -43,7 +43,8 @@ def split_by_clip(clips: Clips, seed: int) -> Clips:
 
 def control_rows(clips: Clips, describers: Mapping[str, Describe], quick: bool, seed: int) -> list[Row]:
     """The Hamming loss of each kind of features on each task, beside that of giving no label."""
-    planted, rows = with_planted_sounds(clips, seed), []
+    rows: list[Row] = []
+    planted = with_planted_sounds(clips, seed)
     bootstrap = Bootstrap(clips.groups, seed=seed)
     for name, describe in describers.items():
         frogs = describe(clips.samples)
