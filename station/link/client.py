@@ -2,6 +2,7 @@
 
 import random
 import secrets
+import selectors
 import socket
 import ssl
 import time
@@ -163,7 +164,13 @@ class Connector:
 def _silent(client: Client, answers: list[ReasonCode], seconds: float) -> bool:
     """Whether the time passes with neither an answer nor a hang-up."""
     deadline = time.monotonic() + seconds
-    while not answers and client.loop(0.1) == 0:
+    # Not through `client.loop`, after which paho would write to a socket pair of its own with every packet.
+    while not answers and (connection := client.socket()) is not None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(connection, selectors.EVENT_READ)
+            selector.select(0.1)
+        if client.loop_read() or client.loop_write():
+            break
         if not answers and time.monotonic() > deadline:
             return True
     return False

@@ -215,7 +215,7 @@ class Link:
 
     def _drain(self, publisher: Publisher, patience: float) -> None:
         failures = publisher.state.failures
-        publisher.retry_now()
+        publisher.hurry()
         moved, before = time.monotonic(), None
         while (waited := time.monotonic() - moved) < patience:
             position, delivery = self._journal.position, publisher.state

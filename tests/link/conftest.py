@@ -1,5 +1,6 @@
 import pytest
 
+from station.link.delivery import publisher
 from station.link.journal import writer
 from station.link.settings import LinkSettings
 from tests.support.mosquitto import Mosquitto
@@ -20,6 +21,7 @@ def state_dir(tmp_path):
 def settings(state_dir, monkeypatch):
     """Makes the settings of station `pond`, which writes without its usual pause."""
     monkeypatch.setattr(writer, "BATCH_SECONDS", 0.02)
+    monkeypatch.setattr(publisher, "DOZE_SECONDS", 0.05)
 
     def make(broker=None, **options):
         url = getattr(broker, "url", broker)

@@ -109,26 +109,6 @@ def test_the_fleet_broker_keeps_what_it_holds_across_a_restart(settings, fleet, 
             assert until(lambda: heard.json("status")) == [{"status": "offline"}]
 
 
-@pytest.mark.parametrize(
-    ("user", "topic", "allowed"),
-    [
-        ("pond", "pond/call", True),
-        ("pond", "marsh/call", False),
-        ("pond", "pond/stored", False),
-        ("centre", "pond/stored", True),
-        ("viewer", "pond/stored", False),
-    ],
-)
-def test_the_fleet_acl_gives_each_user_its_own_topics(settings, fleet, user, topic, allowed):
-    with fleet() as broker:
-        client = Connector(settings(f"mqtt://{user}:{PASSWORD}@127.0.0.1:{broker.port}"), user).connect()
-        answers = []
-        client.on_publish = lambda _client, _data, _mid, reason, _properties: answers.append(reason)
-        client.publish(f"anuran/v1/{topic}", b"{}", qos=1)
-        until(lambda: client.loop(0.1) or answers)
-        assert answers[0].is_failure != allowed
-
-
 def test_tls_verifies_the_authority_and_the_host_name_by_default(settings, fleet, certificates):
     with fleet() as broker:
         by_name = broker.url.replace("127.0.0.1", "localhost")

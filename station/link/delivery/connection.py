@@ -5,7 +5,7 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from paho.mqtt.client import Client, MQTTMessage
@@ -36,6 +36,11 @@ class Wakeup:
         with suppress(OSError):
             self._writer.send(b"!")
 
+    def wait(self, seconds: float) -> None:
+        self.reader.settimeout(seconds)
+        with suppress(TimeoutError, BlockingIOError):
+            self.reader.recv(4096)
+
     def close(self) -> None:
         self.reader.close()
         self._writer.close()
@@ -55,6 +60,7 @@ class Connection:
         self._window: float = self._widest
         self._answered = time.monotonic()
         self._socket = cast(Any, client.socket())
+        self._watches_room = False
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
         self._selector.register(wakeup.reader, selectors.EVENT_READ)
@@ -74,25 +80,26 @@ class Connection:
             self._answered = time.monotonic()
         self.in_flight[self.client.publish(topic, payload, qos=1, retain=retain).mid] = Sent(topic, row)
 
-    @contextmanager
-    def one_packet(self) -> Iterator[None]:
-        """Let the messages of this block share a TCP packet, so that the radio and this thread wake once for all."""
-        self._cork(True)
-        yield
-        self._cork(False)
+    def hold_packets(self, wanted: bool) -> None:
+        """Messages that are published meanwhile share a TCP packet, so that the radio wakes once for all."""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, wanted)
 
     def exchange(self, seconds: float) -> None:
         """Wait for the broker or the wakeup, and take in what came. Raises BrokerError."""
         client = self.client
         if client.socket() is not None:
-            self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE * client.want_write())
+            if self._watches_room != client.want_write():
+                self._watches_room = not self._watches_room
+                self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE * self._watches_room)
             # TLS can hold bytes that it has decrypted already, of which the selector knows nothing.
             pending = hasattr(self._socket, "pending") and self._socket.pending()
             seconds = min(seconds, STALL_SECONDS / 4 if self.in_flight else client.keepalive / 4)
             ready = [key.fileobj for key, _ in self._selector.select(0 if pending else seconds)]
             if self._wakeup.reader in ready:
                 self._wakeup.reader.recv(4096)
-            if (pending or self._socket in ready) and not client.loop_read():
+            if (pending or self._socket in ready) and not client.loop_read() and client.want_write():
                 client.loop_write()
         if client.socket() is None or client.loop_misc():
             raise BrokerError(f"Lost the connection to {self._broker}.")
@@ -112,11 +119,6 @@ class Connection:
     def close(self) -> None:
         self._selector.close()
         hang_up(self.client)
-
-    def _cork(self, wanted: bool) -> None:
-        if sys.platform == "linux":
-            with suppress(OSError):
-                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, wanted)
 
     def _on_message(self, client: Client, userdata: Any, message: MQTTMessage) -> None:
         self.messages.append(Message(message.topic, bytes(message.payload), bool(message.retain)))

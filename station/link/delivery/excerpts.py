@@ -81,6 +81,10 @@ class ExcerptSender:
         waiting = self._retry_at - time.monotonic()
         return waiting if waiting > 0 else float("inf")
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._centre_is_there or (self._idle_at is not None and self._idle_at[-1] == self._store.added)
+
     def hear_centre(self) -> None:
         """An excerpt that went unanswered is repeated only after a sign of life, or an outage would eat the budget."""
         self._centre_is_there = True

@@ -52,7 +52,8 @@ class Mailbox:
             self._changed, self._retained_due = deque(self._callbacks), dict.fromkeys(self._retained)
             self._passing.clear()
 
-    def update_subscriptions(self, client: Client) -> None:
+    def update_subscriptions(self, client: Client) -> bool:
+        changed = bool(self._changed)
         while self._changed:
             with self._lock:
                 topic = self._changed.popleft()
@@ -60,8 +61,11 @@ class Mailbox:
                 client.subscribe(topic, qos=1)
             else:
                 client.unsubscribe(topic)
+        return changed
 
     def take(self) -> Message | None:
+        if not (self._retained_due or self._passing):
+            return None
         with self._lock:
             for topic in self._retained_due:
                 del self._retained_due[topic]

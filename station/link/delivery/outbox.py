@@ -52,6 +52,10 @@ class Outbox:
         return bool(self.progress.acked < self._journal.position.last or self._unread or self.refill.rows)
 
     @property
+    def unsent(self) -> int:
+        return self._journal.position.last - self._next + 1 + len(self._ready) + len(self.refill.rows)
+
+    @property
     def idle_seconds(self) -> float:
         """How long the network thread may sleep if nothing wakes it."""
         if self._unread or self.refill.rows or self._next <= self._journal.position.last:

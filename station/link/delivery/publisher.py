@@ -19,6 +19,7 @@ from station.link.delivery.connection import QUOTA_EXCEEDED, WINDOW, Connection,
 from station.link.delivery.excerpts import ExcerptSender, ExcerptStore
 from station.link.delivery.messages import Mailbox, Message
 from station.link.delivery.outbox import Outbox, TellWriter
+from station.link.delivery.refill import CENTRE_SECONDS
 from station.link.journal.journal import Journal
 from station.link.journal.storage import JournalPosition, Progress
 from station.link.settings import LinkSettings
@@ -30,6 +31,9 @@ log = logging.getLogger(__name__)
 
 STEADY_SECONDS = 60.0  # A connection that lasts this long was taken over by nobody.
 CLASH_AFTER = 4  # Short connections in a row, each accepted at the first try.
+
+# In a chorus the next call is about a second away, and the broker's answers can be read on that wake-up.
+DOZE_SECONDS = 1.2
 
 _LIVE_RECORDS_PER_SECOND = 4000  # Any faster, a backlog takes a whole core, and frames wait for one.
 _GIVE_WAY_SECONDS = 0.005
@@ -112,8 +116,10 @@ class Publisher:
     def pause(self, wanted: bool) -> None:
         (self._go_ahead.clear if wanted else self._go_ahead.set)()
 
-    def retry_now(self) -> None:
+    def hurry(self) -> None:
+        """Connect again now, if need be, and read the broker's answers as they come."""
         self._interrupt.set()
+        self.wake()
 
     def stop(self, seconds: float) -> None:
         self._stopping = True
@@ -157,12 +163,10 @@ class Publisher:
         clash = self._live and (self._centre_sees_clash or self._short_connections >= CLASH_AFTER)
         if clash and not self.state.id_clash and not self._stopping:
             log.warning("Another station seems to use the id %s. Give each its own.", self._settings.station_id)
-        refill = self._outbox.refill
-        changes |= {
-            "heard_centre": refill.heard_centre,
-            "through": refill.through.get(self._journal.position.journal, 0),
-        }
-        self.state = self.state._replace(progress=self._outbox.progress, id_clash=clash, **changes)
+        refill, through = self._outbox.refill, self._outbox.refill.through.get(self._journal.position.journal, 0)
+        if changes or self.state[-4:] != (refill.heard_centre, clash, through, self._outbox.progress):
+            changes |= {"heard_centre": refill.heard_centre, "id_clash": clash, "through": through}
+            self.state = self.state._replace(progress=self._outbox.progress, **changes)
 
     def _report(self, message: str) -> None:
         if message != self.state.error and not self._stopping:
@@ -206,27 +210,39 @@ class Publisher:
 
     def _deliver(self, connection: Connection) -> None:
         announced: str | None = ""
-        steady_at = time.monotonic() + STEADY_SECONDS
+        steady_at, last_sent, awake_until = time.monotonic() + STEADY_SECONDS, 0.0, 0.0
         while not self._stopping:
             now, outbox = time.monotonic(), self._follow_journal(connection)
             if now > steady_at:
                 self._short_connections = 0
-            with connection.one_packet():
-                self.mailbox.update_subscriptions(connection.client)
-                if self._live and (journal := self._journal.position.journal or None) != announced:
-                    announced, self._health_due = journal, True
-                    online = wire.to_json({"status": "online", "journal": journal})
-                    connection.publish(self._prefix + "status", online, retain=True)
-                self._publish_notices(connection)
-                self._publish_records(connection, outbox)
-                self._publish_excerpt(connection, outbox)
+            if self.mailbox.update_subscriptions(connection.client):
+                awake_until = now + CENTRE_SECONDS
+            if self._live and (journal := self._journal.position.journal or None) != announced:
+                announced, self._health_due = journal, True
+                online = wire.to_json({"status": "online", "journal": journal})
+                connection.publish(self._prefix + "status", online, retain=True)
+            self._publish_notices(connection)
+            sent = self._publish_records(connection, outbox)
+            self._publish_excerpt(connection, outbox)
             self._show()
+
+            wait = min(outbox.idle_seconds, self._excerpt_sender.idle_seconds)
             if self._live and len(connection.in_flight) > WINDOW // 2:
                 time.sleep(max(now + WINDOW / _LIVE_RECORDS_PER_SECOND - time.monotonic(), 0))
-            connection.exchange(min(outbox.idle_seconds, self._excerpt_sender.idle_seconds))
+            elif sent and now - last_sent < 2 * DOZE_SECONDS and now > awake_until and self._may_doze(outbox):
+                self._wakeup.wait(min(wait, DOZE_SECONDS))
+                wait = 0
+            last_sent = now if sent else last_sent
+            connection.exchange(wait)
             self._take_answers(connection)
             while connection.messages:
-                self.mailbox.deliver(connection.messages.pop(0))
+                self.mailbox.deliver(message := connection.messages.pop(0))
+                if message.topic != self._prefix + "stored":
+                    awake_until = now + CENTRE_SECONDS
+
+    def _may_doze(self, outbox: Outbox) -> bool:
+        has_excerpts = self._settings.send_audio and not self._excerpt_sender.is_idle
+        return self._live and not (outbox.unsent or has_excerpts or self._interrupt.is_set())
 
     def _follow_journal(self, connection: Connection | None = None) -> Outbox:
         if self._outbox.file != self._journal.position.file:
@@ -246,7 +262,10 @@ class Publisher:
             self._health_due = False
             connection.publish(self._prefix + "health", wire.to_json(self._health()), retain=True)
 
-    def _publish_records(self, connection: Connection, outbox: Outbox) -> None:
+    def _publish_records(self, connection: Connection, outbox: Outbox) -> bool:
+        sent, several = False, outbox.unsent > 1
+        if several:
+            connection.hold_packets(True)
         encoding = self._settings.encoding or ("compact" if self._is_metered else "json")
         try:
             while connection.has_room and (row := outbox.take()):
@@ -254,10 +273,14 @@ class Publisher:
                     connection.publish(self._prefix + row.type, row.body, row)
                 else:
                     connection.publish(*wire.encode(from_json(row.body), "compact", outbox.may_pack(row)), row)
+                sent = True
                 if not self._go_ahead.is_set():
                     self._go_ahead.wait(_GIVE_WAY_SECONDS)
         except sqlite3.Error as error:
             self._report(f"Cannot read the journal {self._journal.path}: {error}.")
+        if several:
+            connection.hold_packets(False)
+        return sent
 
     def _publish_excerpt(self, connection: Connection, outbox: Outbox) -> None:
         wanted = self._live and self._settings.send_audio and not connection.in_flight and not outbox.is_busy

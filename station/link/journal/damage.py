@@ -5,7 +5,6 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic_core import from_json
@@ -71,5 +70,5 @@ def salvage(
     if not known or unplaced > 0 or not holes:
         holes.append(loss_record("damage", max(unplaced, 0) if known else None))
     last, acked, confirmed = counts.values()
-    position = replace(fresh, base=last, last=last, acked=acked, confirmed=confirmed, earlier=earlier)
-    return replace(position, lost=old.lost, summary=old.summary), holes
+    position = fresh._replace(base=last, last=last, acked=acked, confirmed=confirmed, earlier=earlier)
+    return position._replace(lost=old.lost, summary=old.summary), holes

@@ -9,7 +9,6 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -141,7 +140,7 @@ class Journal:
         if self._tail and self._tail.append(batch):
             with self._lock:
                 self._uncommitted.append(batch)
-                self.position = advanced(self.position, [batch])
+                self.position = self.position._replace(**batch.changes)
             self._remember(entries)
         else:
             self.commit(entries, **changes)
@@ -230,7 +229,7 @@ class Journal:
             self._tail.clear()
 
     def _move(self, **changes: Any) -> None:
-        self._draft = replace(self._draft, **changes)
+        self._draft = self._draft._replace(**changes)
 
     def _remember(self, entries: Iterable[Entry]) -> None:
         self._context |= {one.type: one for one, _ in entries if isinstance(one, DeploymentRecord | ClockRecord)}

@@ -1,8 +1,11 @@
 """Records as journal rows: each gets its station, journal id and seq."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from station.link import wire
 from station.link.journal.storage import JournalPosition, Row
@@ -45,8 +48,10 @@ def number(entries: Iterable[Entry], position: JournalPosition, station: str, **
 
 
 def _body(record: Record, station: str, identity: dict[str, Any]) -> bytes:
+    fields, body = {**as_fields(record), "station": station, **identity}, b""
     try:
-        body = wire.to_json({**as_fields(record), "station": station, **identity})
-    except (TypeError, ValueError):
-        return b""
+        body = to_json(fields, inf_nan_mode="null")
+    except PydanticSerializationError:  # The slower way also takes NumPy's numbers, and file names that are not text.
+        with suppress(TypeError, ValueError):
+            body = wire.to_json(fields)
     return body if len(body) <= wire.MAX_BYTES else b""

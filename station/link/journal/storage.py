@@ -4,7 +4,6 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,8 +38,7 @@ class Stretch(NamedTuple):
     last: int
 
 
-@dataclass(frozen=True)
-class JournalPosition:
+class JournalPosition(NamedTuple):
     """Where a journal stands, in rows. New records get the id `journal`, and their row less `base` as seq."""
 
     journal: str = ""
@@ -131,7 +129,7 @@ def parse_position(body: bytes, earlier: bytes = b"[]") -> JournalPosition:
 
 
 def write_position(db: sqlite3.Connection, position: JournalPosition, with_earlier: bool) -> None:
-    fields = dict(vars(position))
+    fields = position._asdict()
     earlier = fields.pop("earlier")
     for number, value in enumerate([fields, earlier] if with_earlier else [fields], 1):
         body = json.dumps(value, separators=(",", ":")).encode()

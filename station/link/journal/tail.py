@@ -3,14 +3,14 @@
 A commit rewrites several pages of the card. A line in this file costs only its own length, and outlasts a crash.
 """
 
-import json
 import os
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+from pydantic_core import from_json, to_json
 
 from station.link.journal.storage import JournalPosition, Row
 from station.protocol.fields import Fields
@@ -36,7 +36,7 @@ class Tail:
         """False if the disk has no room for it. The journal may still have some of its own."""
         header = [batch.commit, batch.changes, [row[:2] for row in batch.sent], [after for after, _ in batch.kept]]
         bodies = [*(row.body for row in batch.sent), *(body for _, body in batch.kept)]
-        content = b"\t".join([json.dumps(header, separators=(",", ":")).encode(), *bodies])
+        content = b"\t".join([to_json(header), *bodies])
         line = b"%08x%b\n" % (zlib.crc32(content), content)
         try:
             self._usable = self._usable and self._file.write(line) == len(line)
@@ -65,11 +65,11 @@ def read_tail(journal: Path) -> list[Batch]:
             if not content or line[:8] != b"%08x" % zlib.crc32(content):
                 break
             header, *bodies = content.split(b"\t")
-            commit, changes, sent, kept = json.loads(header)
+            commit, changes, sent, kept = from_json(header)
             rows = [Row(row, kind, body) for (row, kind), body in zip(sent, bodies, strict=False)]
             batches.append(Batch(commit, changes, rows, list(zip(kept, bodies[len(sent) :], strict=True))))
     return batches
 
 
 def advanced(position: JournalPosition, batches: Iterable[Batch]) -> JournalPosition:
-    return replace(position, **{name: value for batch in batches for name, value in batch.changes.items()})
+    return position._replace(**{name: value for batch in batches for name, value in batch.changes.items()})

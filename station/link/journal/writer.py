@@ -130,13 +130,15 @@ class Writer:
                 while (delay := self._due() - time.monotonic()) > 0:
                     self._changed.wait(min(delay, 3600))
                 stopping = self._stopping
+            before = self._journal.position
             try:
                 self._attempt(self._write)
             except Exception as error:  # Whatever it was, giving up would lose every later record.
                 self._report(error)
             with self._changed:
                 self._changed.notify_all()
-            on_batch()
+            if self._journal.position is not before:
+                on_batch()
         self._journal.close()
 
     def _attempt(self, action: Callable[[], None]) -> None:

@@ -9,7 +9,7 @@ import pytest
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
 
-from station.link.delivery import connection, refill
+from station.link.delivery import connection, publisher, refill
 from station.link.journal.reader import read_journal
 from station.link.journal.tail import Tail
 from station.link.sender import Link
@@ -96,6 +96,20 @@ def test_a_broker_that_is_down_at_boot_is_tried_again(settings, broker):
         broker.start()
         drained(link)
         assert link.figures()["broker_error"] is None
+
+
+def test_in_a_chorus_the_network_thread_wakes_once_for_each_call_and_still_sends_it_at_once(
+    settings, broker, monkeypatch
+):
+    monkeypatch.setattr(publisher, "DOZE_SECONDS", 600)
+    monkeypatch.setattr(publisher, "CENTRE_SECONDS", 0)
+    with Subscriber(broker.port) as heard, Link(settings(broker)) as link:
+        for count in range(1, 6):
+            link.send(call(count))
+            until(lambda count=count: len(heard.json("call")) == count)
+        time.sleep(0.1)
+        assert link.figures()["backlog"] >= 1
+    assert link.close().waiting == 0
 
 
 def test_a_restart_sends_nothing_again_that_was_acknowledged(settings, broker):
