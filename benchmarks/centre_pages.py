@@ -138,8 +138,9 @@ def copy_station(connection, original, name, number):
     used = connection.scalars(select(deployments.c.id).filter_by(station=original)).all()
     copy(sites, sites.c.station == original, id=sites.c.id + step, name=literal(name), stem=literal(name))
     copy(deployments, deployments.c.id.in_(used), id=deployments.c.id + step, site=deployments.c.site + step)
-    for table in tables.listening, tables.positives, tables.detections:
-        copy(table, table.c.deployment.in_(used))
+    for tally in tables.metadata.sorted_tables:
+        if "deployment" in tally.primary_key.columns:
+            copy(tally, tally.c.deployment.in_(used))
     theirs = tables.sounds.c.excerpt.in_(select(excerpts.c.id).where(excerpts.c.deployment.in_(used)))
     copy(tables.sounds, theirs, excerpt=tables.sounds.c.excerpt + excerpt_step)
     copy(excerpts, excerpts.c.deployment.in_(used), id=excerpts.c.id + excerpt_step)

@@ -83,7 +83,7 @@ def test_the_charts_need_no_server(full):
 def test_each_site_has_its_own_year_on_the_page_and_in_the_api(browser, serve, full):
     with serve(full) as address:
         browser.open(f"{address}season?species={NATTERJACK}")
-        assert browser.texts(".year") == ["2025/26", "2025", "2026", "2025/26"]
+        assert browser.texts(".year") == ["2025/26", "2025", "2026", "2025/26", "2026"]
         calling = browser.texts("[data-name=calling]")
         assert (calling[0], calling[3]) == ("15 Oct or earlier to 10 Feb or later", "31 Dec to 2 Jan")
         seasons = httpx.get(f"{address}api/seasons", params={"species": NATTERJACK}).json()["stations"]
@@ -254,7 +254,7 @@ def test_a_station_s_words_stay_text(browser, serve, sqlite, live):
             browser.find(link).click()
             until(lambda heading=heading: browser.text("h1") != heading and label in browser.text())
             assert not browser.texts("main img[src=x]") and "Río" not in browser.texts("b")
-            assert browser.script("return document.documentElement.scrollWidth") <= PHONE[0]
+            assert browser.script("return document.documentElement.scrollWidth") <= PHONE[0], link
 
 
 def test_clips_that_name_ever_other_labels_make_a_page_of_bounded_size(sqlite, live):
