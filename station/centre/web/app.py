@@ -12,6 +12,7 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from station.centre.analysis.queries import NotFound
+from station.centre.web import metrics
 from station.centre.web.api import exports, findings, reviews, stations
 from station.centre.web.context import Live, trouble
 from station.centre.web.follower import Follower
@@ -41,7 +42,8 @@ def make_app(
     app.add_middleware(GZipMiddleware, minimum_size=2000, compresslevel=1)
     app.add_middleware(Guard, password=password)
     app.get("/api/status", tags=findings.router.tags)(status)
-    for part in findings, reviews, exports, findings_pages, review_pages, *((stations, station_pages) if live else ()):
+    of_a_fleet = [stations, station_pages, metrics] if live else []
+    for part in findings, reviews, exports, findings_pages, review_pages, *of_a_fleet:
         app.include_router(part.router)
     app.mount("/static", StaticFiles(directory=STATIC))
     for fault in HTTPException, RequestValidationError, StationError, OperationalError:

@@ -50,7 +50,7 @@ def test_the_requests_of_the_first_release_keep_their_meaning(opened, live):
     download = client.get("/api/export", params={"format": "csv", "station": "pond"})
     assert len(download.text.splitlines()) == 10
     assert f'filename="pond-records-{time.strftime("%Y-%m-%d")}.csv"' in download.headers["Content-Disposition"]
-    for page in "/", "/review", "/calls", "/season", "/precision", "/stations/pond", "/site?site=pond", "/exports":
+    for page in "/", "/review", "/calls", "/season", "/precision", "/stations/pond", "/site?site=pond", "/metrics":
         assert client.get(page).status_code == 200
 
 

@@ -82,15 +82,12 @@ def season(
     site: Name = "",
     page: Page = 1,
     first_month: Month = None,
-    label: Name = "",
-    station: Name = "",
 ) -> HTMLResponse:
     findings = read_findings(database)
-    site = site or (station and api.sites_of(database, station)[0])
     # One filter must not lead to a dead end with the other.
     lacking = any(found.site.name == site and species not in found.species for found in findings)
     is_known = any(species in found.species for found in findings)
-    report = None if lacking and is_known else api.seasons(database, species, site, page, first_month, label)
+    report = None if lacking and is_known else api.seasons(database, species, site, page, first_month)
     return render(
         request,
         "season",

@@ -5,6 +5,7 @@ import * as player from "./player.js";
 import { element, html, reviewer, save } from "./requests.js";
 
 const DOUBLE_TAP_MS = 350;
+const BEFORE_CALL_MS = 500;
 const IDLE_SECONDS = 5;
 const ANSWERS = { confirmed: "Yes", rejected: "No", unsure: "Unsure" };
 
@@ -49,7 +50,7 @@ async function play(from = Number(figure().dataset.start)) {
 }
 player.onProgress((seconds) => shown && stage.style.setProperty("--played", seconds / figure().dataset.seconds));
 
-// Takes in the queue as the centre now has it, and says whether any of it is still to be answered.
+// Takes in the queue as the centre now has it, and gives the cards that are still to be answered.
 function takeCards(source) {
   const ready = new Map([shown, ...ahead].map((card) => [card?.id, card]));
   const cards = [...source.querySelectorAll(".card")]
@@ -65,14 +66,19 @@ function takeCards(source) {
   ending = document.importNode(source.querySelector(".ending"), true);
   morph(document.getElementById("left"), source.querySelector("[data-left]").firstElementChild);
   enableButtons();
-  return cards.length > 0;
+  return cards;
 }
 
 async function restock() {
   const source = await html(`/review/cards${location.search}`);
   if (unsaved) return;
-  if (!takeCards(source) || !shown) {
-    if (ahead.length || !ending.isEqualNode(stage.firstChild)) show(ahead[0]);
+  const cards = takeCards(source);
+  if (!shown) {
+    if (cards.length || !ending.isEqualNode(stage.firstChild)) show(ahead[0]);
+  } else if (shown.dataset.question && !cards.includes(shown)) {
+    // The queue has moved on from this card. It gives way, unless its call has already begun to sound.
+    if (performance.now() - shownAt < BEFORE_CALL_MS || !cards.length) show(ahead[0]);
+    else shown.querySelector(".why").textContent = "Other calls now matter more, but your answer to this one still counts.";
   }
 }
 
