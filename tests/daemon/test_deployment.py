@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import program
 
 ROOT = Path(__file__).parents[2]
@@ -14,10 +16,11 @@ def analyze(*arguments):
     return subprocess.run([program("systemd-analyze"), *arguments], capture_output=True, text=True, check=False)
 
 
-def test_systemd_finds_no_fault_in_the_unit(tmp_path):
+@pytest.mark.parametrize("name", ["station", "card", "centre"])
+def test_systemd_finds_no_fault_in_the_unit(tmp_path, name):
     # It insists that the program exists.
-    installed = tmp_path / UNIT.name
-    installed.write_text(UNIT.read_text().replace("/opt/anuran-station/current/bin/station", sys.executable))
+    installed = tmp_path / f"anuran-{name}.service"
+    installed.write_text(re.sub(r"/opt/\S+/bin/station", sys.executable, UNIT.with_name(installed.name).read_text()))
     done = analyze("verify", "--man=no", "--recursive-errors=no", installed)
     assert (done.returncode, done.stderr) == (0, "")
 

@@ -12,7 +12,6 @@ from station.centre.analysis.findings import read_findings
 from station.centre.analysis.seasons import SiteFindings
 from station.centre.database.queries import Station, list_stations
 from station.centre.database.tables import alerts
-from station.protocol.updates import describe
 
 router = APIRouter()
 
@@ -57,7 +56,7 @@ def metrics(request: Request) -> Response:
     families = [
         _gauge("centre_storing", "Whether the centre hears its broker and can store.", (), [(storing,)]),
         _gauge("centre_unsent_alerts", "Alerts that a service has yet to take.", (), [(unsent,)]),
-        *_of_stations([station for station in stations if station.health or station.update_pushed]),
+        *_of_stations([station for station in stations if station.health or station.update]),
         *_of_sites(sites),
     ]
     return Response(generate_latest(SimpleNamespace(collect=lambda: families)), media_type=CONTENT_TYPE)
@@ -70,7 +69,7 @@ def _of_stations(stations: list[Station]) -> Iterable[Metric]:
     yield _gauge("station_need", "Each reason for a visit.", ["station", "need"], needs)
     models = ((one.station, str(one.health["model"]), 1) for one in stations if "model" in one.health)
     yield _gauge("station_model_info", "The model that it runs.", ["station", "model"], models)
-    updates = [(one.station, status) for one in stations if (status := describe(one.update_pushed, one.update_report))]
+    updates = [(one.station, one.update) for one in stations if one.update]
     for name, meaning, values in (
         ("running", "The update that it runs; 0 is none.", [status.running for _, status in updates]),
         ("pending", "The update that it has yet to take; 0 is none.", [status.pending or 0 for _, status in updates]),

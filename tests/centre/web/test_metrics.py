@@ -1,12 +1,11 @@
 import subprocess
 from types import SimpleNamespace
 
-from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from station.centre.ingest.ingestor import Message
-from station.centre.web.metrics import router
+from station.centre.web.app import make_app
 from tests.support import program
 from tests.support.centre import notice
 from tests.support.findings import CLEAR, FAINT, MIDWIFE, Pond
@@ -18,10 +17,8 @@ def test_promtool_accepts_the_metrics_and_they_say_what_the_pages_do(survey):
     odd = {"battery_v": "low", "noise_db": None, "model": 'a"\\\nb', "needs": ['x"} 1\n']}
     ingestor.add([notice("health", "pond", battery_v=12.5, disk_free_mb=900, needs=[]), notice("health", "odd", **odd)])
     ingestor.add([Message("anuran/v1/pond/update-report", b'{"running": 3, "newest": 3}')])
-    app = FastAPI()
-    app.state.engine, app.state.live = engine, SimpleNamespace(trouble=None)
-    app.include_router(router)
-    text = TestClient(app).get("/metrics").text
+    app = make_app(engine, SimpleNamespace(trouble=None))
+    text = TestClient(app, "http://localhost").get("/metrics").text
 
     checked = subprocess.run([program("promtool"), "check", "metrics"], input=text, text=True, capture_output=True)
     assert (checked.returncode, checked.stderr) == (0, "")
