@@ -1,9 +1,9 @@
 """Times `station replay`, as a whole process, on the kinds of input that users bring.
 
-    python benchmarks/replay.py [--only WORD] [--keep FOLDER]
+    python -m benchmarks.replay [--only WORD] [--keep FOLDER]
 
 The sound is the demo's synthetic pond, looped: toads call throughout, so there are many records to write.
-It needs 3 GB of temporary disk, and two idle cores for the comparison of --jobs.
+It needs 3 GB of temporary disk, and idle cores for the wall times.
 """
 
 import argparse
@@ -22,6 +22,7 @@ import soundfile
 
 from station.audio.resample import resample
 from station.demo import pond
+from tests.support.recordings import encode
 
 HOUR = 3600
 
@@ -44,11 +45,14 @@ CASES = [
     Case("10 min of WAV, 384 kHz", 600, 384_000),
     Case("20 min of FLAC, 48 kHz", 1200, suffix="flac"),
     Case("20 min of MP3, 44.1 kHz", 1200, 44_100, "mp3", None),
+    Case("20 min of M4A, 44.1 kHz", 1200, 44_100, "m4a", None),
+    Case("1 s of M4A (start-up)", 1, 44_100, "m4a", None),
     Case("10,000 files of 1 s, 48 kHz", 1, files=10_000),
+    Case("2,000 FLAC files of 1 s, 48 kHz", 1, suffix="flac", files=2000),
     Case("1.2 h of WAV, 16 kHz", 12 * HOUR // 10, 16_000),
     Case("12 h of WAV, 16 kHz", 12 * HOUR, 16_000),
-    Case("48 files of 10 min, 48 kHz, --jobs 1", 600, files=48),
-    Case("48 files of 10 min, 48 kHz, --jobs 2", 600, files=48, options=("--jobs", "2")),
+    Case("48 files of 10 min, 48 kHz, --jobs 1", 600, files=48, options=("--jobs", "1")),
+    Case("48 files of 10 min, 48 kHz, all cores", 600, files=48),
 ]
 
 
@@ -63,9 +67,12 @@ def make(case: Case, root: Path) -> Path:
     scene = np.stack([np.roll(scene, 20 * channel) for channel in range(case.channels)], axis=1)
     if case.subtype == "PCM_16":
         scene = (scene.clip(-1, 1) * 32767).astype(np.int16)
-    with soundfile.SoundFile(first, "w", case.rate, case.channels, case.subtype) as sound:
-        for done in range(0, case.seconds * case.rate, len(scene)):
-            sound.write(scene[: case.seconds * case.rate - done])
+    if case.suffix == "m4a":
+        encode(first, np.resize(scene[:, 0], case.seconds * case.rate), case.rate)
+    else:
+        with soundfile.SoundFile(first, "w", case.rate, case.channels, case.subtype) as sound:
+            for done in range(0, case.seconds * case.rate, len(scene)):
+                sound.write(scene[: case.seconds * case.rate - done])
     for number in range(1, case.files):
         os.link(first, folder / f"{number}_20270402_213000.{case.suffix}")
     return folder
@@ -85,6 +92,17 @@ def measure(case: Case, folder: Path) -> tuple[float, float, float]:
     return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def time_analyse(path: Path) -> None:
+    """In a fresh interpreter, as in a notebook."""
+    script = (
+        "import sys, time, timeit, station; once = lambda: station.analyse(sys.argv[1], timezone='UTC'); "
+        "once(); first = time.process_time(); "
+        "print(f'station.analyse on 1 s of WAV: {first:.2f} CPU s with the imports, then', "
+        "f'{min(timeit.repeat(once, timer=time.process_time, number=50)) * 20:.1f} ms a call.')"
+    )
+    subprocess.run([sys.executable, "-c", script, path], check=True)
+
+
 def run(cases: list[Case], root: Path) -> None:
     # A child's peak memory starts from its parent's, so the sound is made in another process.
     with ProcessPoolExecutor(1) as maker:
@@ -96,11 +114,12 @@ def run(cases: list[Case], root: Path) -> None:
         walls[case], cpu, memory = measure(case, folder)
         speed = case.seconds * case.files / walls[case]
         print(f"| {case.name} | {walls[case]:.2f} | {cpu:.2f} | {speed:,.0f} | {memory:.0f} |", flush=True)
-    short, long, one_job, two_jobs = CASES[-4:]
+    time_analyse(next(folders[0].iterdir()))
+    short, long, one_job, all_cores = CASES[-4:]
     if short in walls and long in walls:
         print(f"Ten times the sound takes {walls[long] / walls[short]:.1f} times as long.")
-    if one_job in walls and two_jobs in walls:
-        print(f"Two jobs are {walls[one_job] / walls[two_jobs]:.2f} times as fast as one.")
+    if one_job in walls and all_cores in walls:
+        print(f"All cores are {walls[one_job] / walls[all_cores]:.2f} times as fast as one.")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 DELIMITERS = "\t,;|"
 SAVE_AS_UTF8 = 'Save it as UTF-8 text ("CSV UTF-8" in a spreadsheet).'
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+UNIT = re.compile(r"(?<=\d) ?(s|Hz)$")
 MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
 
@@ -214,7 +215,7 @@ class Numbers:
         self._decimal_marks = {_last_mark(value) for value in values if not MAYBE_THOUSANDS.fullmatch(value)} - {""}
 
     def read(self, row: Row, column: str) -> float:
-        text = row.cells.get(column, "")
+        text = UNIT.sub("", unicodedata.normalize("NFKC", row.cells.get(column, ""))).replace("\N{MINUS SIGN}", "-")
         mark = _last_mark(text)
         if self._decimal_marks and mark not in self._decimal_marks and MAYBE_THOUSANDS.fullmatch(text):
             raise StationError(f'{row}: {column} "{text}" may hold decimals or thousands. Write it like the others.')

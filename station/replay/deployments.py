@@ -2,6 +2,7 @@
 
 # ruff: noqa: DTZ001, DTZ901 (these times are local, and get their zone later)
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,6 +14,8 @@ from station.audio.files.clock import parse_shift, parse_zone
 from station.errors import StationError
 from station.protocol.nights import night_of
 from station.tables import Faults, Row, fold_name, read_table
+
+log = logging.getLogger(__name__)
 
 COLUMNS = {
     "folder": ["folder", "directory", "path", "card", "folder name"],
@@ -106,7 +109,7 @@ def _serial_key(serial: str) -> str:
 def read_deployments(path: Path) -> tuple[Deployment, ...]:
     """One `StationError` lists every fault."""
     faults = Faults()
-    tables = (read_table(path, COLUMNS, needed, faults) for needed in _required())
+    tables = (read_table(path, COLUMNS, needed, faults, others=True) for needed in _required())
     if not (table := next(filter(None, tables), None)):
         raise StationError(f"{path}: it needs a header with folder or serial, and with site, latitude or timezone.")
     if not 0 < len(table.rows) <= MAX_ROWS:
@@ -117,6 +120,8 @@ def read_deployments(path: Path) -> tuple[Deployment, ...]:
         with faults.caught():
             deployments.append(_deployment(row, day_first))
     faults.raise_any(path)
+    if ignored := dict.fromkeys(header for row in table.rows for header in row.others):
+        log.info("%s: these columns are not used: %s.", path, ", ".join(ignored))
     return tuple(deployments)
 
 
@@ -194,6 +199,8 @@ def _is_day_first(texts: Sequence[str]) -> bool | None:
 
 def _day(row: Row, text: str, day_first: bool | None) -> datetime:
     with suppress(ValueError):
+        if re.fullmatch(r"[3-6]\d{4}", text):  # a spreadsheet's count of days
+            return datetime(1899, 12, 30) + timedelta(int(text))
         if re.fullmatch(r"\d{8}", text):
             return datetime.combine(date.fromisoformat(text), time.min)
         day, month, year, clock, half = _parts(text)

@@ -43,8 +43,6 @@ def document(path: Path | None, form: str, layout: Layout, texts: Iterable[str])
     `texts` are the names that it may come to hold.
     """
     if path is None:
-        if sys.stdout is None:
-            raise StationError("Standard output is closed, so the results would be lost. Give --output.")
         yield _Writer(sys.stdout.buffer, form, layout, texts if _is_file(sys.stdout.buffer) else ()).recording
     elif path.exists() and not path.is_file():
         with path.open("wb") as device:

@@ -61,7 +61,7 @@ def test_a_recorder_that_was_moved_gives_each_night_to_its_site(tmp_path, utc, s
         "37.5 N;6.25 W;2;25/04/2025;03/05/2025",
         "37°30'0\"N;6° 15' W;02:00:00;4/25/25;5/3/2025 11:00 PM",
         "+37,5;\N{MINUS SIGN}6,25;utc+2;25 Apr 2025;May 3, 2025",
-        "N37.5;W6.25;'+02:00;20250425;2025-05-03 00:00:00",
+        "N37.5;W6.25;'+02:00;45772;2025-05-03 00:00:00",
     ],
 )
 def test_positions_zones_and_days_are_read_as_people_type_them(tmp_path, cells):

@@ -1,12 +1,13 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 from station.audio.files.identity import source_id
-from station.centre.ingest.ingestor import Message
+from station.centre.ingest.ingestor import Message, open_ingestor
 from station.cli.replay_options import ReplayOptions
 from station.link.journal.reader import read_journal
 from station.protocol import topics
@@ -118,3 +119,24 @@ def test_plain_python_gets_the_records_that_the_centre_does_and_realtime_the_sam
     assert (tally.failed, heard[-1]["records"]) == (1, 0)
     replay("card/b.mp3", "--realtime", "--state-dir", "live")
     assert {record["source"] for record in read_journal(Path("live"))} == {heard[-3]["source"]}
+
+
+def test_an_mp3_that_the_release_sent_and_a_damaged_copy_do_not_count_twice(toads, tmp_path):
+    def records(path):
+        tally, settings = Tally(), ReplayOptions((), timezone="UTC").settings()
+        with hear(find_inputs([path], tally.fault), settings, tally) as recordings:
+            return [record for _, sent in recordings for record in sent]
+
+    mp3, flac = (write(tmp_path / name, toads[:240_000]) for name in ("20250402_213000.mp3", "20250403_213000.flac"))
+    # The release named lossy sound by another decoder's samples, and gave no length.
+    deployment, *rest = (replace(record, source=f"{'0' * 24}:1") for record in records(mp3))
+    damaged = tmp_path / "card" / flac.name
+    damaged.parent.mkdir()
+    damaged.write_bytes(flac.read_bytes()[:-9000])
+    newest = records(mp3) + records(flac)
+    with open_ingestor(tmp_path / "centre.db") as ingestor:
+        ingestor.add_records("pond", [replace(deployment, seconds=None), *rest, *records(damaged)], [])
+        ingestor.add_records("pond", records(mp3) + records(flac), [])
+    with opened_ingestor(tmp_path / "centre.db") as (_, engine):
+        counted = [record["id"] for record in exported(engine) if record["type"] == "call"]
+    assert sorted(counted) == sorted(record.id for record in newest if record.type == "call")

@@ -14,10 +14,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from station.cli.replay_options import ReplayOptions
 from station.detect.detector import Detector
 from station.detect.model import Model
-from station.errors import StationError
 from station.protocol.fields import format_time
 from station.protocol.records import as_fields, as_record
 from station.replay import run as running
@@ -299,11 +297,12 @@ def test_clipping_is_mentioned(replay, toads, gain, ceiling, is_noted):
     assert ("clipped" in replay(wav(Path("a.wav"), samples)).log) == is_noted
 
 
-def test_a_closed_standard_output_is_named_and_does_not_stop_a_replay_to_a_file(replay, monkeypatch):
-    settings = ReplayOptions((wav(Path("a.wav")),)).settings()
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", None)
-        with pytest.raises(StationError, match="Standard output is closed"):
-            running.replay([Path("a.wav")], settings, running.Output("csv"))
-        assert not running.replay([Path("a.wav")], settings, running.Output("csv", Path("a.csv")))
-    assert "clip,a.wav" in Path("a.csv").read_text()
+def test_a_closed_standard_output_is_named_unless_the_results_go_to_a_file(tmp_path):
+    def run(*options):
+        command = [*STATION, "replay", wav(tmp_path / "a.wav"), *options]
+        return subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False, preexec_fn=lambda: os.close(1))
+
+    assert ((done := run()).returncode, done.stderr.count("\n")) == (1, 1)
+    assert "Standard output is closed" in done.stderr
+    assert run("--output", tmp_path / "a.csv").returncode == 0
+    assert "\nclip," in (tmp_path / "a.csv").read_text()

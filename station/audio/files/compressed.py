@@ -39,7 +39,7 @@ class Compressed:
             # Without a name to go by, the content alone decides the format.
             container = av.open(_Nameless(stream), "r", container_options=options, metadata_errors="replace")
         except (av.FFmpegError, ValueError) as error:
-            raise StationError("it is not sound in a known format, or its header is damaged.") from error
+            raise StationError("it is not sound in a known format, or its header is damaged or missing.") from error
         self._container = closing.enter_context(container)
         tracks = [track for track in container.streams.audio if track.codec_context and track.channels and track.rate]
         if not tracks:
@@ -57,6 +57,9 @@ class Compressed:
         self._tick = float((track.time_base or 0) * self.rate)
         self._origin = max(round((track.start_time or 0) * self._tick), 0)
         self.length: int | None = round(track.duration * self._tick) if track.duration else None
+        if self.kind == "flac" and self._origin < (self.length or 0):
+            self._origin = 0  # Its frames are numbered from 0, so any before the first are lost.
+        self.lacks_start = self.kind == "ogg" and self._origin > JITTER_SECONDS * self.rate
         # Without such a header, an MP3's length is guessed from its first frames.
         self.declares_length = self.is_timed or bool(track.start_time)
         header = track.codec_context.extradata or b""
@@ -117,7 +120,11 @@ class Compressed:
                 gap = bad_bytes and bad_bytes * position / max(good_bytes, 1)
                 if self.is_timed and (pts := frame.pts) is not None:
                     gap = round(pts * self._tick) - self._origin + shift - position
-                    if gap and not sought and not (position and jitter < gap < LONGEST_HOLE_SECONDS * self.rate):
+                    if (
+                        gap
+                        and not sought
+                        and not ((position or not jitter) and jitter < gap < LONGEST_HOLE_SECONDS * self.rate)
+                    ):
                         shift, gap = shift - gap * (abs(gap) > jitter), 0
                 elif 0 < gap < GLITCH_SECONDS * self.rate:
                     yield 0, _silence(frame, math.ceil(gap * frame.rate / self.rate))
@@ -131,6 +138,11 @@ class Compressed:
             good_bytes += (size := packet.size)
             if self.packets and size:
                 self.packets.update(packet)
+
+    def is_as_long_as_declared(self) -> bool:
+        """By its packets, which takes a tenth of the time that decoding does. The file cannot be read afterwards."""
+        samples = sum(packet.duration or 0 for packet in self._packets()) * self._tick
+        return self.length is not None and abs(samples - self.length) < LAST_PACKET_SAMPLES
 
     def _seek(self, first: int) -> bool:
         if first and self.can_seek:

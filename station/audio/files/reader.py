@@ -27,6 +27,7 @@ MIN_RATE, MAX_RATE, MAX_CHANNELS = 8_000, 384_000, 1024
 MAX_WHOLE_SAMPLES = 2**29  # 2 GiB as float32
 LAST_PACKET_SAMPLES = 4096  # by which a sound file may fall short of its declared length
 PIECES, PIECE_SAMPLES, PIECE_BYTES = 8, 1024, 4096
+OGG_PAGE_BYTES = 1 << 16
 KALEIDOSCOPE_HINT = "Convert it to WAV first, with Wildlife Acoustics' Kaleidoscope."
 
 
@@ -105,6 +106,8 @@ class AudioFile:
             self.compressed = Compressed(stream, closing)
         except StationError as error:
             raise error if any(head) else StationError("its header is blank, so its format is unknown.") from None
+        if self.compressed.lacks_start:
+            self.notes.append("its beginning is missing, so its times count from the first sound that is left.")
         return self.compressed
 
     @contextmanager
@@ -125,14 +128,22 @@ class AudioFile:
     @property
     def seconds(self) -> float:
         """The duration, at the cost of decoding the file where no header can be trusted with it."""
-        kind = self.compressed.kind if self.compressed and self.compressed.declares_length and self.length else ""
-        if not (self._measured or kind in ("ogg", "mov", "mp3") or (kind == "flac" and self._pieces())):
-            with AudioFile(self.path) as again, suppress(Damaged):
-                for _ in again.recorded():
-                    pass
-            self.length = again.length
+        if not self._measured and not (self.length and self._declares_true_length()):
+            self.length = _count(self.path)
         self._measured = True
         return (self.length or 0) / self.rate
+
+    def _declares_true_length(self) -> bool:
+        kind = self.compressed.kind if self.compressed else ""
+        if kind == "mp3":
+            with AudioFile(self.path) as again:
+                return bool(again.compressed and again.compressed.is_as_long_as_declared())
+        if kind == "ogg":  # Of files that were joined, each has its own serial number on its pages.
+            with self._named_faults(), self.path.open("rb") as stream:
+                first = stream.read(18)
+                stream.seek(max(stream.seek(0, os.SEEK_END) - OGG_PAGE_BYTES, 0))
+                return stream.read().rpartition(b"OggS")[2][10:14] == first[14:]
+        return kind == "mov" or (kind == "flac" and bool(self._pieces()))
 
     def pieces(self) -> bytes:
         """The length, and short pieces from start to end: of the samples where those are exact, else of the file."""
@@ -240,6 +251,13 @@ class AudioFile:
         if self.seconds * self.rate > MAX_WHOLE_SAMPLES:
             limit = MAX_WHOLE_SAMPLES // self.rate // 60
             raise StationError(f"{self.path}: longer than the {limit} minutes that can be held in memory. Split it.")
+
+
+def _count(path: Path) -> int | None:
+    with AudioFile(path) as audio, suppress(Damaged):
+        for _ in audio.recorded():
+            pass
+    return audio.length
 
 
 def _spread(length: int, piece: int) -> list[int]:

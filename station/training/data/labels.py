@@ -96,7 +96,7 @@ def _audacity(sheet: Sheet, faults: Faults) -> list[Mark]:
         cells = [cell.strip().strip('"') for cell in line.rstrip("\t; ").split(delimiter, 2)]
         if cells[:1] == ["\\"] and entries:
             entries[-1][1].update(zip(("low", "high"), cells[1:], strict=False))
-        elif any(cells):
+        elif any(cells) and (entries or any(re.fullmatch(TIME, cell) for cell in cells[:2])):  # Else it is a title.
             entries.append((number, dict(zip(("start", "end", "label"), cells, strict=False))))
     rows = [Row(sheet, number, cells) for number, cells in entries]
     numbers = Numbers(rows, ("start", "end", "low", "high"))

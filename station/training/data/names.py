@@ -77,7 +77,7 @@ class Names:
 
     def is_species(self, text: str) -> bool:
         """Whether a folder's or a column's name is plainly a species, and no site or remark."""
-        name = species_of(self._mapped(text))
+        name = _in_its_case(species_of(self._mapped(text)))
         is_named = self.is_listed(text) or LATIN.fullmatch(name) or matching_labels(name, COMMON_NAMES)
         return bool(is_named or BIRDNET_NAME.fullmatch(text[:MAX_LABEL_LETTERS])) and fold_name(name) not in NO_FROG
 
@@ -88,9 +88,8 @@ class Names:
 
     def spell(self, key: str) -> str:
         spellings = self._spellings[key]
-        return self._known.get(key) or max(
-            spellings, key=lambda text: (text == text.capitalize(), spellings[text], " " in text, text)
-        )
+        usual = max(spellings, key=lambda text: (text == text.capitalize(), spellings[text], " " in text, text))
+        return self._known.get(key) or _in_its_case(usual)
 
     def check_joined(self, keys: Iterable[str]) -> None:
         """Two labels joined by a comma would otherwise be learnt as a third."""
@@ -114,6 +113,12 @@ class Names:
         # A model's species may be written by its English name.
         meant = matching_labels(species_of(name), {species_of(label) for label in self._known.values()})
         return meant[0] + "".join(name.partition(":")[1:]) if len(meant) == 1 else name
+
+
+def _in_its_case(label: str) -> str:
+    """A scientific name that is written in one case gets its capital, and no other."""
+    is_latin = " " in label and (label.capitalize() in COMMON_NAMES or LATIN.fullmatch(label.capitalize()))
+    return label.capitalize() if is_latin and (label.isupper() or label.islower()) else label
 
 
 def _read_map(path: Path, faults: Faults) -> dict[str, str]:

@@ -11,7 +11,7 @@ from station.training.data.names import Names
 
 log = logging.getLogger(__name__)
 
-ABSENT, PRESENT, UNSURE = {"", "0", "false", "no"}, {"1", "true", "yes", "x"}, {"?", "na", "nan"}
+ABSENT, PRESENT, UNSURE = {"", "-", "0", "false", "no"}, {"1", "true", "yes", "x"}, {"?", "na", "nan"}
 ACTIVITY = {"2", "3"}  # AnuraSet's weak labels grade the calling from 0 to 3.
 GRADED = re.compile(r"^species_(?=[a-z]{6}$)(?!number)", re.IGNORECASE)
 CODE = re.compile(r"[A-Z]{4}([A-Z]{2})?")

@@ -232,11 +232,24 @@ def test_damage_is_stepped_over_with_later_times_kept_and_is_reported_at_the_end
     assert (position + np.flatnonzero(last > 0.6)[-1]) / 16000 == pytest.approx(18.25, abs=error)
 
 
+def test_a_lost_beginning_does_not_shift_times_in_silence(tmp_path):
+    for name, start in ("a.flac", 200), ("a.ogg", 5000):
+        content = write(tmp_path / name, noise(6)).read_bytes()
+        (tmp_path / name).write_bytes(content[:start] + bytes(9000) + content[start + 9000 :])
+    with AudioFile(tmp_path / "a.flac") as audio, pytest.raises(Damaged, match="at 0 s"):
+        for position, block in audio.recorded_blocks():
+            assert position + len(block) == 6 * 16000
+    with AudioFile(tmp_path / "a.ogg") as audio:
+        assert "its beginning is missing" in audio.notes[0]
+
+
 @pytest.mark.parametrize("suffix", ["ogg", "mp3"])
 def test_files_that_were_joined_are_heard_to_the_end(tmp_path, suffix):
     path = write(tmp_path / f"a.{suffix}", noise(8))
     path.write_bytes(path.read_bytes() + write(tmp_path / f"b.{suffix}", noise(8)).read_bytes())
     assert len(read_audio(path)[0]) / 16000 == pytest.approx(16, abs=0.3)
+    with AudioFile(path) as audio:
+        assert audio.seconds == pytest.approx(16, abs=0.3)
 
 
 def test_mp3s_of_different_rates_that_were_joined_keep_their_pitch(tmp_path):

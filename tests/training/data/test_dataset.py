@@ -272,9 +272,8 @@ def test_a_chosen_channel_keeps_its_own_selections_and_its_own_sound(tmp_path):
 
 
 def test_audacitys_frequency_rows_point_labels_and_empty_labels(tmp_path, caplog):
-    text = (
-        f"0,5\t1,5\t{BUFO}\r\n\\\t641,5\t1296,5\r\n2,0\t2,0\t{BUFO}\r\n\\\t-1,0\t900,0\r\n3,0\t4,0\t\r\n4\t5,04\t{BUFO}"
-    )
+    text = f"Pond, by Ann\r\n0,5\t1,5\t{BUFO}\r\n\\\t641,5\t1296,5\r\n2,0\t2,0\t{BUFO}\r\n"
+    text += f"\\\t-1,0\t900,0\r\n3,0\t4,0\t\r\n4\t5,04\t{BUFO}"
     make(tmp_path, {"a.wav": None, "a_labels.txt": text, "b.wav": None, "b.txt": f"1\t2\t{HYLA}\n"})
     make(tmp_path, {"c.wav": None, "c.txt": "1\t2\n"})
     first, second = load_dataset(tmp_path)
@@ -382,7 +381,7 @@ def summary(data, **options):
 def test_each_peers_table_gives_its_labels_however_it_was_saved(data, tmp_path, name, expected, way):
     make(tmp_path, {"r1.wav": None, "r2.wav": None})
     table = saved(tmp_path / name, (data / "formats/awkward" / name).read_text(), way)
-    options = {"species": HYLA if "selections" in name else None, "known_labels": [BUFO, HYLA]}
+    options = {"species": HYLA if "selections" in name else None}
     assert summary(table, **options) == summary(tmp_path, **options) == expected
 
 
