@@ -49,6 +49,7 @@ def night(folder, send, encoding, health):
     with (
         patch("station.link.sender.time", clock),
         patch("station.link.journal.writer.BATCH_SECONDS", 0),
+        patch("station.link.delivery.publisher.DOZE_SECONDS", 0),
         patch("paho.mqtt.client.time_func", clock.monotonic),
         Mosquitto(folder) as broker,
         Relay(broker.port) as relay,

@@ -104,7 +104,7 @@ def pack(record: Fields) -> bytes:
     """Raises ValueError, KeyError or TypeError for a record that the fields cannot hold."""
     kind = record["type"]
     key, layout = make_layout(record["model"], record[_HAS_EVERY_LABEL[kind]])
-    values = record | {name: _from_hex(record[name]) for name in ("journal", "boot")}
+    values: Fields = record | {name: _from_hex(record[name]) for name in ("journal", "boot")}
     values |= {"time": timestamp(record["time"]), "layout": key}
     if kind == "clip":
         values |= {"seconds": record["end"] - record["start"], "labels": dict.fromkeys(record["labels"], 1)}
@@ -134,7 +134,7 @@ def unpack(payload: bytes, layouts: Mapping[int, Layout]) -> Fields:
     head = bits.take_fields(_IDENTITY | _CONDITIONS | _HEAD[kind])
     if (layout := layouts.get(head.pop("layout"))) is None:
         raise UnknownLayout
-    record = {"type": kind, "model": layout.model, "clock_set": clock_set} | head
+    record: Fields = {"type": kind, "model": layout.model, "clock_set": clock_set} | head
     record |= {name: f"{head[name]:08x}" for name in ("journal", "boot")}
     record["time"] = format_time(datetime.fromtimestamp(head["time"], UTC))
     if with_bands:

@@ -69,10 +69,10 @@ class Link:
     def __init__(self, settings: LinkSettings, live: bool = True, resend: bool = False) -> None:
         self._settings = settings
         self._live = live
-        self._journal = Journal(settings.state_dir, settings.station_id, settings.journal_mb * 1e6, drop_unsent=live)
-        self._writer = Writer(self._journal, settings, live)
+        journal = Journal(settings.state_dir, settings.station_id, settings.journal_mb * 1e6, drop_unsent=live)
+        self._writer = Writer(journal, settings, live)
         self._publisher = (
-            Publisher(self._journal, self._writer.put, settings, live, resend) if settings.broker else None
+            Publisher(lambda: self._journal, self._writer.put, settings, live, resend) if settings.broker else None
         )
         self._health_sent, self._problems = -math.inf, None
         self._closed = False
@@ -188,13 +188,14 @@ class Link:
         position, delivery = self._journal.position, self._delivery
         acked, confirmed = delivery.rows(position)
         has_centre = confirmed or delivery.heard_centre
+        unsaved = position.last - acked if self._writer.in_memory else 0
         return Report(
             self._settings.state_dir,
             sent=delivery.delivered,
-            waiting=position.last - acked,
+            waiting=position.last - acked - unsaved,
             unconfirmed=max(acked - confirmed, 0) if has_centre else 0,
             unheard=0 if has_centre else delivery.unheard,
-            lost=max(position.lost - self._lost_before, 0) + self._writer.dropped + self._writer.queued,
+            lost=max(position.lost - self._lost_before, 0) + self._writer.dropped + self._writer.queued + unsaved,
         )
 
     def __enter__(self) -> Self:
@@ -204,6 +205,10 @@ class Link:
         if error and self._publisher:
             self._publisher.stop(2.0)  # After Ctrl-C, nobody wants to wait for a backlog.
         self.close(0.0 if error else 5.0)
+
+    @property
+    def _journal(self) -> Journal:
+        return self._writer.journal
 
     @property
     def _health_seconds(self) -> int:
@@ -216,7 +221,7 @@ class Link:
     def _drain(self, publisher: Publisher, patience: float) -> None:
         failures = publisher.state.failures
         publisher.hurry()
-        moved, before = time.monotonic(), None
+        moved, before, asked = time.monotonic(), None, False
         while (waited := time.monotonic() - moved) < patience:
             position, delivery = self._journal.position, publisher.state
             acked, confirmed = delivery.rows(position)
@@ -226,6 +231,9 @@ class Link:
                 return
             if acked == position.last and delivery.progress.file == position.file:
                 if self._live:
+                    if not asked and delivery.heard_centre and confirmed < position.last:
+                        asked = True
+                        publisher.repeat_health()  # The centre answers that at once.
                     settled = not delivery.heard_centre or waited > _CONFIRM_SECONDS
                 else:
                     # A centre may be about to answer for a new journal, unless the broker says that nobody listens.

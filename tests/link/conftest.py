@@ -21,6 +21,7 @@ def state_dir(tmp_path):
 def settings(state_dir, monkeypatch):
     """Makes the settings of station `pond`, which writes without its usual pause."""
     monkeypatch.setattr(writer, "BATCH_SECONDS", 0.02)
+    monkeypatch.setattr(writer, "RETRY_SECONDS", 0.02)
     monkeypatch.setattr(publisher, "DOZE_SECONDS", 0.05)
 
     def make(broker=None, **options):

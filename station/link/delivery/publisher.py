@@ -64,14 +64,14 @@ class Publisher:
     """paho runs on this thread alone. The public methods, `state`, `mailbox` and `excerpts` are for other threads."""
 
     def __init__(
-        self, journal: Journal, tell_writer: TellWriter, settings: LinkSettings, live: bool, resend: bool
+        self, journal: Callable[[], Journal], tell_writer: TellWriter, settings: LinkSettings, live: bool, resend: bool
     ) -> None:
         self.state = DeliveryState()
         self.mailbox = Mailbox()
         self.excerpts = ExcerptStore(settings.state_dir / f"excerpts-to-send-{settings.station_id}")
         self._excerpt_sender = ExcerptSender(self.excerpts)
-        self._outbox = Outbox(journal, tell_writer, live, resend)
-        self._journal = journal
+        self._outbox = Outbox(journal(), tell_writer, live, resend)
+        self._journal_in_use, self._journal = journal, journal()
         self._tell_writer = tell_writer
         self._settings = settings
         self._live = live
@@ -110,8 +110,11 @@ class Publisher:
     def set_health(self, health: Callable[[], Fields], publish: bool) -> None:
         self._health = health
         if publish:
-            self._health_due = True
-            self.wake()
+            self.repeat_health()
+
+    def repeat_health(self) -> None:
+        self._health_due = True
+        self.wake()
 
     def pause(self, wanted: bool) -> None:
         (self._go_ahead.clear if wanted else self._go_ahead.set)()
@@ -245,7 +248,8 @@ class Publisher:
         return self._live and not (outbox.unsent or has_excerpts or self._interrupt.is_set())
 
     def _follow_journal(self, connection: Connection | None = None) -> Outbox:
-        if self._outbox.file != self._journal.position.file:
+        before, self._journal = self._journal, self._journal_in_use()
+        if self._journal is not before or self._outbox.file != self._journal.position.file:
             self._outbox = Outbox(self._journal, self._tell_writer, self._live, self._resend)
             if connection:  # Its rows are those of the file that was replaced.
                 connection.in_flight = {mid: sent._replace(row=None) for mid, sent in connection.in_flight.items()}

@@ -1,8 +1,6 @@
 """The journal: keeps records on disk within a quota, and never gives two of them the same id and seq."""
 
 import logging
-import os
-import secrets
 import shutil
 import sqlite3
 import threading
@@ -12,16 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 from pydantic_core import from_json
 
-from station.errors import StationError
 from station.link import identity
 from station.link.journal import damage, quota, storage
+from station.link.journal.lock import FolderLock
 from station.link.journal.meter import summary_record
 from station.link.journal.numbering import Entry, loss_record, lost_range, number
 from station.link.journal.pages import PAGE_BYTES
-from station.link.journal.storage import Damaged, JournalPosition, Row
+from station.link.journal.storage import Damaged, JournalPosition, Row, Stretch, new_id
 from station.link.journal.tail import Batch, Tail, advanced, read_tail
 from station.protocol.ranges import within
 from station.protocol.records import ClockRecord, DeploymentRecord, Record
@@ -60,25 +57,25 @@ class Journal:
         self.path = storage.journal_path(state_dir, station)
         self.position = JournalPosition()
         self.bytes = 0
-        self._station = station
+        self.station = station
         self._quota = quota_bytes
         self._drop_unsent = drop_unsent
         self._reserve = state_dir / "reserve"
         self._stamp = Path(f"{self.path}-stamp")
-        self._folder_lock = filelock.FileLock(state_dir / "lock", timeout=0, thread_local=False)
+        self._folder_lock = FolderLock(self.path)
         self._lock = threading.Lock()
         self._db: sqlite3.Connection | None = None
         self._tail: Tail | None = None
         self._uncommitted: list[Batch] = []
         self._draft = JournalPosition()
-        self._context: dict[str, Record] = {}  # The newest deployment and clock, which other records need.
+        self.context: dict[str, Record] = {}  # The newest deployment and clock, which other records need.
 
     @property
     def is_open(self) -> bool:
         return self._db is not None
 
     def open(self) -> None:
-        self._lock_folder()
+        self._folder_lock.acquire()
         try:
             self._tail = Tail(self.path)
             self._db = db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
@@ -87,18 +84,17 @@ class Journal:
             for pragma in _PRAGMAS:
                 db.execute(f"PRAGMA {pragma}")
             self._uncommitted = [batch for batch in read_tail(self.path) if found and batch.commit == found.commit]
-            with self._transaction(advanced(found or JournalPosition(_new_id()), self._uncommitted)):
+            with self._transaction(advanced(found or JournalPosition(new_id()), self._uncommitted)):
                 if found is None:
                     self._create()
                 is_elsewhere = found and (
                     found.origin != identity.origin(self._stamp) if found.file else self._migrate()
                 )
-                if tally := self._draft.summary:
-                    self._insert([(summary_record(tally), True)], summary=None)
+                self._end_summary()
                 if is_elsewhere:
-                    self._begin_id()
+                    self._begin_id(self.context)
                 if not self._draft.file:
-                    self._move(file=_new_id())
+                    self._move(file=new_id())
                     db.execute(f"PRAGMA user_version = {storage.FORMAT}")
                 self._renew_stamp()
         except BaseException:
@@ -136,7 +132,7 @@ class Journal:
 
     def append(self, entries: Sequence[Entry], **changes: Any) -> None:
         """Add records, and changes to the position, to the tail. Until `sync`, a power cut can take them back."""
-        batch = number(entries, self.position, self._station, **changes)
+        batch = number(entries, self.position, self.station, **changes)
         if self._tail and self._tail.append(batch):
             with self._lock:
                 self._uncommitted.append(batch)
@@ -161,8 +157,30 @@ class Journal:
     def begin_new_id(self) -> None:
         old = self.position.journal
         with self._transaction():
-            self._begin_id()
+            self._begin_id(self.context)
         log.warning("The centre knows journal %s from another copy. Going on as %s.", old, self.position.journal)
+
+    def adopt(self, rows: Batch, theirs: JournalPosition, context: dict[str, Record]) -> None:
+        """Add all the rows of another journal, under their own ids, and go on under a new one."""
+        self._make_room(1000 * len(rows.sent + rows.kept), {})
+        with self._transaction():
+            self._end_summary()
+            self._begin_id({})
+            ours = self._draft
+            shift = ours.last + 1 - theirs.first
+            sent = [row._replace(row=row.row + shift) for row in rows.sent]
+            self._store(Batch("", {}, sent, [(max(after + shift, ours.last), body) for after, body in rows.kept]))
+            added = tuple(
+                Stretch(journal, base + shift, max(first, theirs.first) + shift, last + shift)
+                for journal, base, first, last in theirs.stretches
+                if last >= max(first, theirs.first)
+            )
+            self._move(base=theirs.last + shift, last=theirs.last + shift, earlier=ours.earlier + added)
+            self._move(lost=ours.lost + theirs.lost, summary=theirs.summary)
+            if ours.acked == ours.last:
+                self._move(acked=theirs.acked + shift)
+            self._begin_id(context)
+        self.context = dict(context)
 
     def set_aside(self, cause: object) -> None:
         """Keep the damaged file under another name. The next `open` begins afresh with what can be saved from it."""
@@ -182,25 +200,6 @@ class Journal:
         assert self._db is not None
         return self._db
 
-    def _lock_folder(self) -> None:
-        """A full or read-only card is an OSError, to report in health. Wrong ownership is a fault to mend now."""
-        folder, advice = self.path.parent, "or choose another folder with --state-dir."
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            if not self._folder_lock.is_locked:
-                self._folder_lock.acquire()
-            for path in folder.glob(f"{self.path.name}*"):
-                if not os.access(path, os.W_OK) and os.access(folder / "lock", os.W_OK):
-                    raise PermissionError(0, f"this user may not write {path.name}")
-        except filelock.Timeout:
-            raise StationError(f"Another station or replay is using {folder}. Stop it, {advice}") from None
-        except OSError as error:
-            self._folder_lock.release()
-            if folder.is_dir() and not isinstance(error, PermissionError):
-                raise
-            cause = error.strerror
-            raise StationError(f"Cannot use {folder} as the state folder: {cause}. Mend that, {advice}") from None
-
     def _close_files(self) -> None:
         with self._lock:
             for file in self._db, self._tail:
@@ -218,7 +217,7 @@ class Journal:
                 for batch in self._uncommitted:
                     self._store(batch)
                 yield db
-                self._move(commit=_new_id())
+                self._move(commit=new_id())
                 storage.write_position(db, self._draft, self._draft.earlier is not self.position.earlier)
                 used = quota.sizes(db)[0]
                 db.execute("COMMIT")
@@ -232,10 +231,10 @@ class Journal:
         self._draft = self._draft._replace(**changes)
 
     def _remember(self, entries: Iterable[Entry]) -> None:
-        self._context |= {one.type: one for one, _ in entries if isinstance(one, DeploymentRecord | ClockRecord)}
+        self.context |= {one.type: one for one, _ in entries if isinstance(one, DeploymentRecord | ClockRecord)}
 
     def _insert(self, entries: Iterable[Entry], **changes: Any) -> None:
-        batch = number(entries, self._draft, self._station, **changes)
+        batch = number(entries, self._draft, self.station, **changes)
         self._store(batch)
         self._move(**batch.changes)
 
@@ -250,11 +249,15 @@ class Journal:
         self._stamp.touch()
         self._move(origin=identity.origin(self._stamp))
 
-    def _begin_id(self) -> None:
+    def _end_summary(self) -> None:
+        if tally := self._draft.summary:
+            self._insert([(summary_record(tally), True)], summary=None)
+
+    def _begin_id(self, context: dict[str, Record]) -> None:
         old = self._draft
         earlier = old.stretches if old.last_seq else old.earlier
-        self._move(journal=_new_id(), base=old.last, earlier=earlier)
-        self._insert((record, True) for record in self._context.values())
+        self._move(journal=new_id(), base=old.last, earlier=earlier)
+        self._insert((record, True) for record in context.values())
 
     def _create(self) -> None:
         db = self._open_db
@@ -264,7 +267,7 @@ class Journal:
             self._draft, losses = damage.salvage(
                 asides[-1], self.position if self.position.file else None, db, self._draft
             )
-            self._insert((record, True) for record in (*self._context.values(), *losses))
+            self._insert((record, True) for record in (*self.context.values(), *losses))
 
     def _migrate(self) -> bool:
         """From format 1, which kept no list of earlier ids. Says whether its last clock record is of another boot."""
@@ -303,15 +306,11 @@ class Journal:
             for journal, base, *rows in before.stretches:
                 for low, high in within([[before.acked + 1, first - 1]], *rows):
                     notes.append(lost_range("quota", journal, low - base, high - base, before))
-            if "deployment" in types & self._context.keys():
-                notes.append(self._context["deployment"])
+            if "deployment" in types & self.context.keys():
+                notes.append(self.context["deployment"])
             self._insert((note, True) for note in notes)
         if "acked" in changes:
             changes["acked"] = self.position.acked
-
-
-def _new_id() -> str:
-    return secrets.token_hex(4)
 
 
 def _is_whole(kind: object, body: bytes, crc: int) -> bool:

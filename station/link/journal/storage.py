@@ -1,6 +1,7 @@
 """The journal's file: its tables, and the position that says which rows it holds under which ids."""
 
 import json
+import secrets
 import sqlite3
 import zlib
 from collections.abc import Iterable
@@ -86,6 +87,10 @@ class Row(NamedTuple):
     row: int
     type: str
     body: bytes
+
+
+def new_id() -> str:
+    return secrets.token_hex(4)
 
 
 def journal_path(state_dir: Path, station: str) -> Path:

@@ -12,6 +12,7 @@ from itertools import islice
 
 from station.errors import StationError
 from station.link.journal.journal import Journal
+from station.link.journal.memory import MemoryJournal
 from station.link.journal.meter import meter, summary_record
 from station.link.journal.numbering import loss_record
 from station.link.journal.storage import Progress, Repair, is_damage
@@ -20,11 +21,12 @@ from station.protocol.records import Record
 
 log = logging.getLogger(__name__)
 
-BATCH_SECONDS = 0.5  # The least time between two batches. A crash loses what waits for the next.
+BATCH_SECONDS = 0.1  # The least time between a live station's batches. A crash loses what waits for the next.
+RETRY_SECONDS = 0.5  # After a failure, and between a replay's commits.
 SYNC_SECONDS = 5.0  # A power cut loses at most this much.
 COMMIT_SECONDS = 120.0  # Between a live station's commits, which are what wears the card.
 SUMMARY_IDLE_SECONDS = 60.0
-STUCK_SECONDS = 10.0
+STUCK_SECONDS = 10.0  # Then a replay gives up, and a live station journals in memory, trying the disk this often.
 SET_ASIDE_SECONDS = 60.0  # A dying card must not be filled with one damaged journal after another.
 BATCH = 1000
 
@@ -34,35 +36,39 @@ QUEUE_LIMIT = 21_000
 
 
 class Writer:
-    """Every method may be called from any thread."""
+    """Every method may be called from any thread. `journal` is the one in use, and `error` is always the disk's."""
 
     def __init__(self, journal: Journal, settings: LinkSettings, live: bool) -> None:
         self._live = live
         self.error: str | None = None
         self.dropped = 0  # Not yet in a loss record.
-        self._journal = journal
+        self.journal = self._disk = journal
         self._settings = settings
         self._changed = threading.Condition()  # Never held while the disk is used.
         self._queue: deque[Record] = deque()
         self._repair: Repair | None = None
         self._progress = Progress()
         self._commit_due = self._sync_due = self._summary_due = math.inf
-        self._attempted = self._written = self._synced = self._set_aside = -math.inf
+        self._attempted = self._batched = self._written = self._synced = self._set_aside = -math.inf
         self._hurry = self._stopping = False
 
     @property
     def queued(self) -> int:
         return len(self._queue)
 
+    @property
+    def in_memory(self) -> bool:
+        return self.journal is not self._disk
+
     def start(self, on_batch: Callable[[], None]) -> None:
         """Open the journal if the disk allows. If it does not, records wait in memory until it does."""
         try:
             # After damage, a live station must not wait for the salvage, which the thread then does.
             for _ in range(1 if self._live else 2):
-                if not self._journal.is_open:
-                    self._attempt(self._journal.open)
+                if not self._disk.is_open:
+                    self._attempt(self._disk.open)
         except BaseException:
-            self._journal.close()
+            self._disk.close()
             raise
         self._written = time.monotonic()
         self._thread = threading.Thread(target=self._run, args=(on_batch,), name="journal", daemon=True)
@@ -110,18 +116,19 @@ class Writer:
         self._thread.join(seconds)
 
     def _stuck(self) -> bool:
-        return self.error is not None and time.monotonic() - self._written > STUCK_SECONDS
+        return self.error is not None and not self.in_memory and time.monotonic() - self._written > STUCK_SECONDS
 
     def _due(self) -> float:
         if self._stopping:
             return 0.0
-        if self.error:
-            return self._attempted + BATCH_SECONDS
+        if self.error and not self.in_memory:
+            return self._attempted + RETRY_SECONDS
         if self._repair or len(self._queue) >= (1 if self._hurry else BATCH):
             return 0.0
         if self._queue or self.dropped:
-            return self._attempted + BATCH_SECONDS
-        return min(self._commit_due, self._sync_due, self._summary_due)
+            return self._batched + (BATCH_SECONDS if self._live else RETRY_SECONDS)
+        retry = self._attempted + STUCK_SECONDS if self.in_memory else math.inf
+        return min(self._commit_due, self._sync_due, self._summary_due, retry)
 
     def _run(self, on_batch: Callable[[], None]) -> None:
         stopping = False
@@ -130,16 +137,40 @@ class Writer:
                 while (delay := self._due() - time.monotonic()) > 0:
                     self._changed.wait(min(delay, 3600))
                 stopping = self._stopping
-            before = self._journal.position
+            before = self.journal.position
             try:
-                self._attempt(self._write)
+                self._step()
+                if self.journal.position is not before:
+                    on_batch()
+                # A sync that is nearly due comes now, which spares the thread a wake-up.
+                if not self.error and time.monotonic() >= self._sync_due - SYNC_SECONDS / 4:
+                    self._attempt(self._sync)
             except Exception as error:  # Whatever it was, giving up would lose every later record.
+                self._attempted = self._batched = time.monotonic()
                 self._report(error)
             with self._changed:
                 self._changed.notify_all()
-            if self._journal.position is not before:
-                on_batch()
-        self._journal.close()
+        self._disk.close()
+
+    def _step(self) -> None:
+        if self.in_memory and (self._stopping or time.monotonic() >= self._attempted + STUCK_SECONDS):
+            self._attempt(self._return_to_disk)
+        if not self.in_memory:
+            self._attempt(self._write)
+            if self._live and self._settings.broker and self._stuck():
+                log.warning("Until the journal can be written, records are sent from memory.")
+                self.journal = MemoryJournal(self._disk)
+        if self.in_memory:
+            self._write()
+
+    def _return_to_disk(self) -> None:
+        if isinstance(self.journal, MemoryJournal):
+            self.journal.hand_back()
+            self.journal = self._disk
+
+    def _sync(self) -> None:
+        self._synced, self._sync_due = time.monotonic(), math.inf
+        self._disk.sync()
 
     def _attempt(self, action: Callable[[], None]) -> None:
         self._attempted = time.monotonic()
@@ -149,9 +180,9 @@ class Writer:
             if is_damage(error) and self._attempted - self._set_aside > SET_ASIDE_SECONDS:
                 self._set_aside = self._attempted
                 with suppress(OSError):
-                    self._journal.set_aside(error)
+                    self._disk.set_aside(error)
             else:
-                self._journal.free_reserve()
+                self._disk.free_reserve()
             self._report(error)
         else:
             if self.error:
@@ -159,16 +190,16 @@ class Writer:
             self.error = None
 
     def _report(self, error: Exception) -> None:
-        message = f"Cannot write the journal {self._journal.path}: {getattr(error, 'strerror', None) or error}."
+        message = f"Cannot write the journal {self._disk.path}: {getattr(error, 'strerror', None) or error}."
         if message != self.error and not is_damage(error):
             log.error("%s Records wait in memory.", message)
         self.error = message
 
     def _write(self) -> None:
-        journal = self._journal
+        journal = self.journal
         if repair := self._repair:
             if journal.is_open and journal.position.journal == repair.journal:
-                if repair.damage:
+                if repair.damage and not self.in_memory:
                     journal.set_aside(repair.damage)
                 else:
                     journal.begin_new_id()
@@ -207,15 +238,13 @@ class Writer:
                 self._summary_due = self._written + SUMMARY_IDLE_SECONDS if tally else math.inf
         if commits:
             self._sync_due = math.inf
-        elif entries or now >= self._sync_due:
+        elif entries:
             self._sync_due = self._synced + SYNC_SECONDS
-            # A batch that comes a little early is synced now, which spares the thread a wake-up.
-            if now >= self._synced + 0.75 * SYNC_SECONDS:
-                journal.sync()
-                self._synced, self._sync_due = now, math.inf
+        if entries:
+            self._batched = now
 
     def _delivered(self) -> dict[str, int]:
-        progress, position = self._progress, self._journal.position
+        progress, position = self._progress, self.journal.position
         if progress.file != position.file:
             return {}
         return {"acked": max(progress.acked, position.acked), "confirmed": progress.confirmed}

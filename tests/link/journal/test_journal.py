@@ -219,7 +219,10 @@ def test_a_station_starts_on_a_disk_that_takes_nothing_and_saves_its_records_lat
     assert [record["seq"] for record in read_journal(state_dir)] == [1]
 
 
-def test_a_station_on_a_card_that_turned_read_only_says_so_and_can_be_exported(settings, state_dir, broker):
+def test_a_station_on_a_card_that_turned_read_only_says_so_delivers_and_can_be_exported(
+    settings, state_dir, broker, monkeypatch
+):
+    monkeypatch.setattr(writer, "STUCK_SECONDS", 0.1)
     with small_disk(state_dir, 80) as mounted, Subscriber(broker.port) as heard:
         if not mounted:
             pytest.skip("this user may not mount a file system")
@@ -228,6 +231,8 @@ def test_a_station_on_a_card_that_turned_read_only_says_so_and_can_be_exported(s
         with Link(settings(broker)) as link:
             link.publish_health({})
             assert until(lambda: heard.json("health"))[0]["journal_error"].startswith("Cannot write")
+            link.send(call(1))
+            assert until(lambda: heard.json("call"))[0]["start"] == 1
             link.close(patience=0)
         assert len(list(read_journal(state_dir))) == 1
 
@@ -296,8 +301,8 @@ def test_what_can_be_read_of_a_damaged_backlog_arrives_once_and_the_rest_is_coun
     with Ledger(broker.port) as centre, Link(settings(broker)) as link:
         until(lambda: any(record["type"] == "loss" for record in centre.records()))
         link.send(call(600))
-        until(lambda: centre.records()[-1].get("start") == 600)
-    starts = [record["start"] for record in centre.records() if record["type"] == "call"]
+        until(lambda: any(record.get("start") == 600 for record in centre.records()))
+    starts = sorted(record["start"] for record in centre.records() if record["type"] == "call")
     (loss,) = (loss for loss in of_type(state_dir, "loss") if loss["reason"] == "damage")
     assert starts == sorted(set(starts)) == [record["start"] for record in of_type(state_dir, "call")]
     assert loss["records"] == (None if damage in ("lost marks", "first four pages") else 601 - len(starts))
