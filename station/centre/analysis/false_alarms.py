@@ -12,7 +12,9 @@ from station.protocol.labels import species_of
 # A rate measured on an hour or two of background can come out as zero.
 MIN_FALSE_RATE = 0.002
 # False clips thin out above the threshold: the share that reach a score falls as its odds to this power.
-THINNING = 0.75
+THINNING = 1.5
+# No score is proof: some sounds fool a model completely.
+MIN_RATE_AT_ANY_SCORE = 0.0001
 # Of a station that does not say.
 USUAL_THRESHOLD = 0.7
 NO_RATES = (0.0,) * len(BAND_FLOORS)
@@ -52,11 +54,9 @@ def _burst_tail(count: int, expected: float, burst: float) -> float:
 def _false_rates(deployment: Deployment, species: str) -> tuple[float, ...]:
     """For each band, the share of background clips that are given this species with a score in it or above."""
     labels = [label for label in deployment.labels if species_of(label) == species] or [species]
+    known = [(max(deployment.false_rate(label), MIN_FALSE_RATE), deployment.threshold(label)) for label in labels]
     return tuple(
-        sum(
-            max(deployment.false_rate(label), MIN_FALSE_RATE) * _share_reaching(floor, deployment.threshold(label))
-            for label in labels
-        )
+        max(sum(rate * _share_reaching(floor, threshold) for rate, threshold in known), MIN_RATE_AT_ANY_SCORE)
         for floor in BAND_FLOORS
     )
 
