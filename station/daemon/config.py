@@ -226,7 +226,7 @@ def load_config(
 
 def _checked(given: Iterable[Setting], path: Path | None = None) -> Config:
     tables: dict[str, dict[str, Any]] = {table: {} for table in KEYS}
-    origins = {}
+    origins: dict[tuple[str, str], str] = {}
     for table, key, value, origin in given:
         if key not in KEYS.get(table, ()):
             raise StationError(f"{origin} is not a setting. {_suggestion(table, key)}")
@@ -239,8 +239,8 @@ def _checked(given: Iterable[Setting], path: Path | None = None) -> Config:
         # The value is never repeated: it may be a password.
         fault = error.errors(include_input=False)[0]
         table = str(fault["loc"][0])
-        origin = origins.get((table, str(fault["loc"][1]))) if len(fault["loc"]) > 1 else None
-        place = origin or (f"{path}: [{table}]" if path else f"[{table}]")
+        named = origins.get((table, str(fault["loc"][1]))) if len(fault["loc"]) > 1 else None
+        place = named or (f"{path}: [{table}]" if path else f"[{table}]")
         raise StationError(f"{place}: {fault['msg'].removeprefix('Value error, ')}.") from None
 
 

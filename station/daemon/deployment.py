@@ -1,6 +1,5 @@
 """Settings together with their model, tried out and ready to listen."""
 
-import math
 import time
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,6 +13,8 @@ from station.errors import StationError
 from station.protocol.records import Clip, DeploymentRecord, check_labels
 
 REHEARSAL_SECONDS = 2
+MAX_LOAD = 0.5  # of a core
+MAX_SLOWDOWN = 1.5
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,8 @@ class Deployment:
     labels: tuple[str, ...]
 
     @classmethod
-    def load(cls, config: Config, max_load: float = math.inf) -> Self:
-        """Slow, and on the first start very slow. Raises StationError unless the model works with these settings.
-
-        `max_load` is the share of a core that it may take.
-        """
+    def load(cls, config: Config) -> Self:
+        """Slow, and on the first start very slow. Raises StationError unless the model works with these settings."""
         model = Model.load(config.detect.model_dir).with_thresholds(config.detect.thresholds)
         deployment = cls(config, model, tuple(model.labels[i] for i in choose_labels(model, config.site.species)))
         try:
@@ -36,14 +34,19 @@ class Deployment:
             raise StationError(f"A centre would refuse this model's records: {error}.") from None
         try:
             warm_up(model)
-            began = time.thread_time()
             deployment._rehearse()
-            load = (time.thread_time() - began) / REHEARSAL_SECONDS
         except Exception as error:  # onnxruntime's errors have no common base of their own.
             raise StationError(f"The model {model.id} does not run: {' '.join(str(error).split())}") from error
-        if load > max_load:
-            raise StationError(f"The model {model.id} is too slow for this machine: it takes {load:.0%} of a core.")
         return deployment
+
+    def check_speed(self, running: Self) -> None:
+        """Refuse a model that is heavy for this machine and clearly heavier than the one that runs on it now."""
+        if self.model.id == running.model.id:
+            return
+        for _ in range(3):  # One try can be slow by chance.
+            if (load := self._rehearse()) <= MAX_LOAD or load <= MAX_SLOWDOWN * running._rehearse():
+                return
+        raise StationError(f"The model {self.model.id} is too slow for this machine: it takes {load:.0%} of a core.")
 
     def detector(self, rate: int, start: float = 0.0, stream: str = "") -> Detector:
         return Detector(self.model, rate=rate, start=start, species=self.config.site.species, stream=stream)
@@ -64,11 +67,13 @@ class Deployment:
             **stamp,
         )
 
-    def _rehearse(self) -> None:
-        detector = self.detector(self.model.rate)
+    def _rehearse(self) -> float:
+        """The share of a core that it took."""
+        began, detector = time.thread_time(), self.detector(self.model.rate)
         noise = 0.01 * np.sin(
             np.arange(REHEARSAL_SECONDS * self.model.rate) ** 2.0
         )  # Importing numpy.random would cost 3 MB.
         for found in detector.feed(noise.astype(np.float32)) + detector.flush():
             if isinstance(found, Clip) and not all(0 <= score <= 1 for score in found.scores.values()):
                 raise ValueError("its scores are not between 0 and 1")
+        return (time.thread_time() - began) / REHEARSAL_SECONDS

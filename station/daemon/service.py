@@ -37,12 +37,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.9  # Under a second, so that blocks of one second never just miss it.
+OPENING_SECONDS = 3  # The microphone opens this much early, so that the hours are listened to in full.
 POLL_SECONDS = 30
 TIDY_SECONDS = 300
 CLOCK_SECONDS = 5
 MAX_UNPRINTED_RECORDS = 50_000
 MAX_DISK_TASKS = 32
-MAX_LOAD = 0.5  # of a core, for a model that is pushed
 LINK_PROBLEMS = {
     "journal_error": "The journal cannot be written, so records are waiting in memory.",
     "id_clash": "Another station uses this id. Give each its own [link] station_id.",
@@ -107,7 +107,9 @@ class Station:
 
         Any thread but the detector's may call it. It raises StationError, and changes nothing, if they do not work.
         """
-        self._switch_to(Deployment.load(config, MAX_LOAD))
+        deployment = Deployment.load(config)
+        deployment.check_speed(self._deployment)
+        self._switch_to(deployment)
 
     def found(self, detection: Detection, moment: float, position: float) -> None:
         self._follow_clock()
@@ -213,7 +215,7 @@ class Station:
                 return
 
     def _hear(self, block: Block) -> None:
-        if not self._source.wanted:  # The microphone takes a moment to close.
+        if not self._listens(block.arrived - block.seconds / 2):
             return self._listener.pause()
         if self._link:
             self._link.give_way(True)
@@ -221,10 +223,13 @@ class Station:
         if self._link:
             self._link.give_way(False)
 
+    def _listens(self, moment: float) -> bool:
+        return self._schedule.is_unbroken or self._schedule.listens(self._clock.utc(moment), self._clock.is_set)
+
     def _tick(self) -> None:
         self._follow_clock()
-        source, clock, checking, now = self._source, self._clock, self._sound_check.wanted, monotonic()
-        source.wanted = checking or self._schedule.listens(clock.utc(now), clock.is_set)
+        source, checking, now = self._source, self._sound_check.wanted, monotonic()
+        source.wanted = checking or any(self._listens(now + ahead) for ahead in (0, -1, OPENING_SECONDS))
         self._listener.switch_if_idle(now)
         state = source.condition[0]
         # Restarting cannot mend an absent microphone, so only sound that goes unanalysed starves the watchdog.

@@ -25,7 +25,8 @@ class _Message:
     @classmethod
     def decode(cls, payload: bytes) -> Self:
         """Raises ValueError."""
-        return validator(cls).validate_json(payload, strict=True)
+        kind: type = cls
+        return validator(kind).validate_json(payload, strict=True)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def test_a_sound_check_shows_a_played_call_at_any_hour_and_makes_no_record(
 
     monkeypatch.setattr(sound_check, "REPORT_SECONDS", 0)
     with Subscriber(broker.port) as heard:
-        clap, after = np.linspace(-1, 1, RATE // 2), np.zeros(2 * RATE)
+        clap, after = np.linspace(-1, 1, RATE // 2), toads if hours < "21" else np.zeros(2 * RATE)
         world.run(ask(120), toads, clap, ask(0), after, wait, link=link, site={"hours": hours, "timezone": "UTC"})
         until(lambda: heard.json("status")[-1]["status"] == "offline")
     levels = [Levels.decode(payload) for topic, payload in heard.messages if topic.endswith("/levels")]

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -61,6 +62,14 @@ def test_settings_that_do_not_work_change_nothing(world, switch, toads, changes)
     records = world.run(toads, switch(**changes), toads)
     assert isinstance(switch.outcome.exception(), StationError)
     assert len(of("deployment", records)) == 1 and listened(records) == [(0, 10), (10, 10)]
+
+
+@pytest.mark.parametrize(("running", "pushed", "taken"), [(0.01, 0.4, True), (0.8, 0.9, True), (0.1, 0.9, False)])
+def test_only_a_model_that_is_too_heavy_and_heavier_than_before_is_refused(monkeypatch, running, pushed, taken):
+    old, new = (Deployment(Config(), SimpleNamespace(id=load), ()) for load in (running, pushed))
+    monkeypatch.setattr(Deployment, "_rehearse", lambda deployment: deployment.model.id)
+    with nullcontext() if taken else pytest.raises(StationError, match="too slow"):
+        new.check_speed(old)
 
 
 def test_a_label_that_a_centre_would_refuse_stops_the_station_at_once(monkeypatch):

@@ -64,7 +64,8 @@ class World(AudioInput):
         done.wait(5)
 
     def read(self, timeout):
-        next(self._steps, None)
+        if self.arrivals.empty():
+            next(self._steps, None)
         return super().read(0)
 
     def start(self):

@@ -18,7 +18,7 @@ RETRY_SECONDS = 2.0
 STALL_SECONDS = 2.0
 FIRST_BLOCK_SECONDS = 4.0
 REOPEN_SILENT_SECONDS = 6.0
-OPEN_DEADLINE = 5.0
+OPEN_DEADLINE = 10.0
 FIRST_OPEN_DEADLINE = 30.0  # Probing every sound card from a cold SD card is slow.
 MAX_STARTS = 1000  # PortAudio leaks 12 kB at each, which would be 500 MB a day without a microphone.
 
@@ -70,7 +70,7 @@ class Microphone(AudioInput):
         super().__init__()
         self.inputs: list[dict[str, Any]] = []  # as last seen
         self._name, self._block_ms, self._rate, self._channel = name, block_ms, rate, channel
-        self._called = self._deadline = math.inf  # of the PortAudio call in progress
+        self._deadline = math.inf  # of the PortAudio call in progress
         self._needs_restart = False
 
     def close(self) -> None:
@@ -93,18 +93,17 @@ class Microphone(AudioInput):
 
     @property
     def condition(self) -> tuple[str, str | None]:
-        if not self.fault and time.monotonic() - self._called > STALL_SECONDS:
+        if not self.fault and time.monotonic() > self._deadline:
             return "stalled", "PortAudio does not answer. Unplug the microphone and plug it in again, or reboot."
         return super().condition
 
     @contextmanager
     def _within(self, seconds: float) -> Iterator[None]:
-        self._called = time.monotonic()
-        self._deadline = self._called + seconds
+        self._deadline = time.monotonic() + seconds
         try:
             yield
         finally:
-            self._called = self._deadline = math.inf
+            self._deadline = math.inf
 
     def _deliver(self) -> None:
         if not (sounddevice := self._import_portaudio()):

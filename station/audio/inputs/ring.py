@@ -137,7 +137,7 @@ class AudioInput:
     @wanted.setter
     def wanted(self, wanted: bool) -> None:
         if wanted != self._wanted:
-            self._wanted = wanted
+            self._wanted, self._sounding = wanted, None
             self._attention.set()
 
     def _doze(self, seconds: float | None = None) -> None:

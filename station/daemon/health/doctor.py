@@ -81,7 +81,7 @@ def check_clock(config: Config) -> str:
 
 def check_hours(config: Config) -> str:
     schedule, now = config.site.schedule, datetime.now(UTC).replace(microsecond=0)
-    if not schedule.hours and not schedule.duty_cycle:
+    if schedule.is_unbroken:
         return "always listening: 1440 minutes a day"
     moments = (now + timedelta(seconds=second) for second in range(0, 86_400, STEP_SECONDS))
     if not (listening := list(filter(schedule.listens, moments))):

@@ -81,6 +81,10 @@ class Schedule:
     zone: tzinfo = UTC
     duty_cycle: DutyCycle | None = None
 
+    @property
+    def is_unbroken(self) -> bool:
+        return not self.hours and not self.duty_cycle
+
     def listens(self, now: datetime, clock_set: bool = True) -> bool:
         """A clock that is not set cannot tell the hours, but it can count out a duty cycle."""
         starts = [_EPOCH]
