@@ -196,8 +196,8 @@ class Updates:
             taken = self._store.kept.taken
             # Of the updates that share a model, only the last is worth going back to.
             others = [earlier for earlier in taken if earlier.model != taken[-1].model][-1:]
-            trial = {"trial_hours": TRIAL_HOURS, "boot": boot_id(), "unclean_starts": 1}
-            self._store.change(pending=None, taken=(*others, *taken[-1:], update), **trial)
+            taken = (*others, *taken[-1:], update)
+            self._store.change(pending=None, taken=taken, trial_hours=TRIAL_HOURS, boot=boot_id(), unclean_starts=1)
             self._trying = update
         try:
             self._switch(config)

@@ -124,7 +124,7 @@ class Pusher:
 
     def _connect(self) -> None:
         self._client = client = self._connector.connect()
-        client.on_message = lambda _client, _data, message: self._retained.update({message.topic: message.payload})
+        client.on_message = lambda _client, _data, one: self._retained.update({one.topic: bytes(one.payload)})
         client.on_publish = lambda _client, _data, _mid, reason, _properties: self._answers.append(reason)
         client.subscribe([(f"{topics.ROOT}/+/{kind}", 0) for kind in (UPDATE, REPORT)])
         # MQTT marks no end to retained messages, but the broker answers this request after them.
