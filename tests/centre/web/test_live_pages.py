@@ -71,7 +71,7 @@ def test_a_call_played_to_a_station_is_heard_confirmed_and_in_the_history(browse
         assert set(history(centre.address)[MIDWIFE]) == {"NA"}
         browser.find("[href='/review']").click()
         until(lambda: browser.script("return document.querySelector('audio')?.currentTime > 2.2"))
-        assert "Is this a Midwife toad?" in browser.text("#stage h2")
+        assert "Is the boxed call a Midwife toad?" in browser.text("#stage h2")
         browser.press("y")
         until(lambda: "to confirmed" in browser.text("#log"))
         assert "1" in history(centre.address)[MIDWIFE]

@@ -1,6 +1,7 @@
 // What every page does: stay up to date, apply its filters, and take reviews of nights.
+import { announce } from "./elements.js";
 import { morph } from "./morph.js";
-import { element, html, json, reviewer, save } from "./requests.js";
+import { html, json, reviewer, save } from "./requests.js";
 
 const main = document.querySelector("main");
 const STATUS_SECONDS = 2;
@@ -68,14 +69,6 @@ async function follow() {
   setTimeout(follow, 1000 * STATUS_SECONDS);
 }
 setTimeout(follow, 1000 * STATUS_SECONDS);
-
-function announce(className, title, sentences = []) {
-  const close = element("button", "", "Close");
-  const list = element("ul", "", ...sentences.map((sentence) => element("li", "", sentence)));
-  const toast = element("div", className, element("div", "", element("b", "", title), list), close);
-  close.addEventListener("click", () => toast.remove());
-  document.getElementById("toast").replaceChildren(toast);
-}
 
 let saving = false;
 document.addEventListener("click", async ({ target, detail }) => {

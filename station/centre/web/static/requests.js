@@ -31,9 +31,3 @@ export const save = (path, method, body) => json(path, { method, body, patience:
 
 // The name that the user gave on the review page, if any.
 export const reviewer = () => localStorage.getItem("reviewer") || undefined;
-
-export function element(name, className, ...children) {
-  const made = Object.assign(document.createElement(name), className && { className });
-  made.append(...children);
-  return made;
-}

@@ -1,8 +1,9 @@
 // The review page. The centre draws a card for each excerpt. The next few are kept ready with their picture and
 // sound, so an answer shows the next card at once and is saved behind it.
+import { announce, element } from "./elements.js";
 import { morph } from "./morph.js";
 import * as player from "./player.js";
-import { element, html, reviewer, save } from "./requests.js";
+import { html, reviewer, save } from "./requests.js";
 
 const DOUBLE_TAP_MS = 350;
 const BEFORE_CALL_MS = 500;
@@ -71,7 +72,7 @@ function takeCards(source) {
 
 async function restock() {
   const source = await html(`/review/cards${location.search}`);
-  if (unsaved) return;
+  if (unsaved || dialog.open) return;
   const cards = takeCards(source);
   if (!shown) {
     if (cards.length || !ending.isEqualNode(stage.firstChild)) show(ahead[0]);
@@ -98,10 +99,21 @@ function note(className, title) {
 }
 const addLines = (entry, lines) => entry.append(...lines.map((line) => element("p", "", line)));
 
+function noteFailure(entry, text, error) {
+  entry.className = "failed";
+  addLines(entry, [text]);
+  announce("failed", text, [error.message]);
+}
+
+// An answer is about the asked call, and is taken only from someone who could hear it. Otherwise this plays it.
+function mayAnswer(verdict) {
+  if (desk.dataset.showing === "reference") compare();
+  else if (desk.dataset.sound === "blocked" || (desk.dataset.sound === "failed" && verdict !== "unsure")) play();
+  else return true;
+}
+
 function answer(verdict, heard) {
-  // An answer is about the asked call, and is taken only from someone who could hear it.
-  if (desk.dataset.showing === "reference") return compare();
-  if (desk.dataset.sound === "blocked" || (desk.dataset.sound === "failed" && verdict !== "unsure")) return play();
+  if (!mayAnswer(verdict)) return;
   const card = shown;
   const given = { card };
   const entry = note(verdict, `${heard ? `No, it is ${heard}` : ANSWERS[verdict]}: ${card.dataset.name}`);
@@ -114,8 +126,7 @@ function answer(verdict, heard) {
       addLines(entry, sentences.length ? sentences : ["No night's verdict changed."]);
     } catch (error) {
       if (answers.includes(given)) answers.splice(answers.indexOf(given), 1);
-      entry.className = "failed";
-      addLines(entry, [`Not saved, so you will be asked again. ${error.message}`]);
+      noteFailure(entry, "Not saved, so you will be asked again.", error);
       ahead.unshift(card);
     }
   });
@@ -131,8 +142,7 @@ function undo() {
       if (given.review) addLines(entry, (await save(`/api/reviews/${given.review}`, "DELETE")).sentences);
     } catch (error) {
       answers.push(given);
-      entry.className = "failed";
-      addLines(entry, [`Your answer still stands. ${error.message}`]);
+      noteFailure(entry, "Not taken back: your answer still stands.", error);
     }
   });
   if (shown) ahead.unshift(shown);
@@ -146,6 +156,7 @@ function compare() {
 }
 
 function askWhichSpecies() {
+  if (!mayAnswer("rejected")) return;
   for (const choice of dialog.querySelectorAll("button[value]")) choice.disabled = choice.value === shown.dataset.species;
   dialog.showModal();
 }

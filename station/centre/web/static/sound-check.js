@@ -1,5 +1,6 @@
 // The sound check on a station's page: the levels and scores that the station sends twice a second.
-import { element, json } from "./requests.js";
+import { element } from "./elements.js";
+import { json } from "./requests.js";
 
 const PATIENCE_SECONDS = 12;
 const FLOOR_DB = -90;
