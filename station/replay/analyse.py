@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from station.audio.files.clock import Clock, parse_zone, start_time
-from station.audio.files.reader import AudioFile
+from station.audio.files.reader import MAX_RATE, MIN_RATE, AudioFile
 from station.detect.detector import Detector
 from station.detect.model import Model
 from station.errors import StationError
@@ -58,8 +58,10 @@ def analyse(
         for note in filter(None, [*audio.notes, doubt]):
             log.warning("%s: %s", sound, note)
         return found
-    if not rate or channel or timezone:
-        raise StationError("Samples need their rate, as in rate=48000. channel= and timezone= are for files.")
+    if not rate or not MIN_RATE <= rate <= MAX_RATE or rate % 1:
+        raise StationError(f"Samples need their rate, from {MIN_RATE} to {MAX_RATE} Hz, as in rate=48000.")
+    if channel or timezone:
+        raise StationError("channel= and timezone= are for files, not for samples.")
     samples = np.ascontiguousarray(sound)
     detector = Detector(model, int(rate), species=species, stream=f"{crc32(samples.data)} {len(samples)}")
     return _sorted_out(detector.feed(samples) + detector.flush(), None)

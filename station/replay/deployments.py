@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,10 +73,10 @@ def choose(
 ) -> tuple[Deployment, str | None]:
     """The recording's row, and a note where it has none. `local_time` gives its start by a row's zone and shift."""
     folders = tuple(map(fold_name, path.absolute().parent.parts))
-    prefix = _serial_key(path.name.partition("_")[0])
+    serials = _serial_key(serial or ""), _serial_key(path.name.partition("_")[0])
     fits = {}
     for row in deployments:
-        named = bool(row.serial) and _serial_key(row.serial or "") in (_serial_key(serial or ""), prefix)
+        named = bool(row.serial) and _serial_key(row.serial or "") in serials
         if (depth := _depth(row.folder, folders)) is not None and (
             named or (row.folder and not (row.serial and serial))
         ):
@@ -94,6 +95,7 @@ def choose(
     return Deployment(zone=zone, shift=shift), f"{cause} --deployments, so it is given no site."
 
 
+@lru_cache(MAX_ROWS)
 def _depth(wanted: tuple[str, ...], folders: tuple[str, ...]) -> tuple[int, int] | None:
     """How far down the recording's path a row's folder ends, and how much of it that folder names."""
     for end in range(len(folders), len(wanted) - 1, -1):
@@ -102,6 +104,7 @@ def _depth(wanted: tuple[str, ...], folders: tuple[str, ...]) -> tuple[int, int]
     return None
 
 
+@lru_cache(2 * MAX_ROWS)
 def _serial_key(serial: str) -> str:
     return fold_name(serial).lstrip("0") or serial  # A spreadsheet drops leading zeros.
 
