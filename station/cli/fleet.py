@@ -198,15 +198,16 @@ def take_in(boot: tuple[Path, ...], settings: Path) -> None:
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     """The settings among these options that were given, as a station's file holds them. None unsets."""
-    from station.fleet.members import split_list
+    from station.fleet.members import as_setting
 
-    given = {key: value for key, value in options.items() if value not in (None, ())}
-    for key, everything in ("hours", "always"), ("species", "all"):
-        if key in given:
-            if not (items := split_list(given[key])):
-                raise click.UsageError(f'--{key} is empty. For no limit, give "{everything}".')
-            given[key] = [] if [item.lower() for item in items] == [everything] else items
-    return given | ({"duty_cycle": None} if given.get("duty_cycle", "").lower() == "off" else {})
+    given = {
+        key: ",".join(value) if isinstance(value, tuple) else value for key, value in options.items() if value != ()
+    }
+    return {
+        key: as_setting(key, value) if isinstance(value, str) else value
+        for key, value in given.items()
+        if value is not None
+    }
 
 
 def _threshold(text: str) -> tuple[str, float]:

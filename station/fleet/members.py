@@ -36,6 +36,7 @@ _HEADERS = {
     "device": ["device", "microphone"],
 }
 _NUMBERS = ("latitude", "longitude", "audio_mb_per_day")
+_NO_LIMIT = {"hours": "always", "species": "all"}
 _ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
@@ -48,7 +49,19 @@ class Entry(NamedTuple):
 
 
 def split_list(texts: Iterable[str]) -> list[str]:
-    return [item.strip() for text in texts for item in re.split(r"[,;\n]", text) if item.strip()]
+    return [" ".join(item.split()) for text in texts for item in re.split(r"[,;\n]", text) if item.strip()]
+
+
+def as_setting(key: str, text: str) -> Any:
+    """What a person typed, in an option or a cell, as a station's file holds it. None unsets."""
+    words = " ".join(text.split())
+    if key in _NO_LIMIT and not (items := split_list([text])):
+        raise StationError(f'No {key} given. For no limit, write "{_NO_LIMIT[key]}".')
+    if key in _NO_LIMIT:
+        return [] if words.lower() == _NO_LIMIT[key] else items
+    if key in ("send", "send_audio"):
+        return _ANSWERS.get(words.lower(), words.lower())
+    return None if (key, words.lower()) == ("duty_cycle", "off") else words
 
 
 def read_entries(path: Path) -> tuple[list[Entry], list[str]]:
@@ -69,12 +82,10 @@ def read_entries(path: Path) -> tuple[list[Entry], list[str]]:
         with faults.caught():
             values: dict[str, Any] = {key: row.text(key) or None for key in row.cells if key != "station"}
             for key, text in values.items():
-                if text and key in _NUMBERS:
-                    values[key] = numbers.read(row, key)
-                elif text and key in ("hours", "species"):
-                    values[key] = split_list([text])
-                elif text and key in ("send", "send_audio"):
-                    values[key] = _ANSWERS.get(text.lower(), text.lower())
+                if text:
+                    values[key] = numbers.read(row, key) if key in _NUMBERS else as_setting(key, text)
+            if header_name(row.text("station")) in ("total", "totals", "sum"):
+                raise StationError(f"{row}: this looks like a row of totals, and not a station. Delete it.")
             entries.append(Entry(row.text("station"), values, str(row)))
     faults.raise_any(path)
     return entries, unused

@@ -16,7 +16,7 @@ INSTALLED = Path(__file__).parents[2] / "deploy" / "station.toml"
 ROWS = [
     ["Station ID", "Site", "Lat", "Lon", "Time zone", "Hours", "Species", "Send audio", "Notes"],
     ["weir", 'Laguna "Ñ"', 36.991, -6.44, "europe/madrid", "20:00 to 02:00", "natterjack; Bufo bufo", "No", "gate"],
-    [7, "", "", "", "", "", "", "", ""],
+    [7, "Old\xa0weir", "", "", "", "Always", "all", "", ""],
 ]
 
 
@@ -42,6 +42,7 @@ def test_a_spreadsheet_gives_each_station_its_settings(fleet, tmp_path, name):
     assert (weir.site.name, weir.site.latitude, weir.site.timezone) == ('Laguna "Ñ"', 36.991, "Europe/Madrid")
     assert weir.site.species == ["natterjack", "Bufo bufo"] and len(weir.site.hours) == 1
     assert (weir.link.send_audio, seven.link.send_audio, seven.site.timezone) == (False, True, "UTC")
+    assert (seven.site.name, seven.site.hours, seven.site.species) == ("Old weir", [], [])
     assert "will send excerpts" in said and "stops that (7)" in said and "not used: Notes" in said
 
 
@@ -49,6 +50,7 @@ def test_a_spreadsheet_gives_each_station_its_settings(fleet, tmp_path, name):
     ("table", "fault"),
     [
         ("station\nweir\nweir", "line 3: weir is listed twice"),
+        ("station\nweir\nTotal", "row of totals"),
         ("station\nweir\nPond", "only in capitals"),
         ("station\nweir\nviewer", "cannot be a station id"),
         ("station\nweir\n../x", "cannot be a station id"),
