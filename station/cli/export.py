@@ -73,7 +73,7 @@ def command(
         if output and _is_folder(format, output):
             write_training(source, output)
         elif output and (output.is_file() or not output.exists()):
-            write_file(output, export(source, format, **options))
+            write_file(output.resolve(), export(source, format, **options))
         else:
             with click.open_file(output or "-", "wb") as stream:
                 stream.writelines(export(source, format, **options))

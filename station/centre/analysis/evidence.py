@@ -123,10 +123,9 @@ class NightEvidence:
     def clips(self) -> int:
         return sum(effort.clips for effort in self.efforts)
 
-    def pitches(self, calls: int) -> list[int]:
-        """Of its best few calls, as far as they are known."""
-        best = [excerpt.peak_hz for excerpt in self.excerpts[:calls]] or [self.peak_hz]
-        return [pitch for pitch in best if pitch]
+    @property
+    def pitch(self) -> int | None:
+        return self.excerpts[0].peak_hz if self.excerpts else self.peak_hz
 
     @property
     def top_band(self) -> int:

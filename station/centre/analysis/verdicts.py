@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -81,7 +81,7 @@ def judge_nights(species: str, nights: Mapping[date, NightEvidence]) -> list[Nig
         if one.reviews
         for mistake in _mistakes(species, night, one, _convincing(one, chances[night]))
     ]
-    confirmed = [night for night, one in nights.items() if _is_confirmed(species, one.reviews)] if mistakes else []
+    confirmed = {night: one for night, one in nights.items() if one.reviews and _is_confirmed(species, one.reviews)}
     judged = []
     for night, one in sorted(nights.items()):
         doubted = bool(mistakes) and _convincing(one, chances[night])
@@ -181,7 +181,7 @@ def _mistakes(species: str, night: date, evidence: NightEvidence, convincing: bo
     clips = max(evidence.clips, 1)
     for review in rejected:
         if not present:
-            pitch = review.peak_hz or next(iter(evidence.pitches(1)), None)
+            pitch = review.peak_hz or evidence.pitch
             rates = [count / clips for count in accumulate(reversed(evidence.bands))][::-1]
             yield Mistake(night, pitch, rates, convincing)
         elif review.excerpt:
@@ -191,18 +191,29 @@ def _mistakes(species: str, night: date, evidence: NightEvidence, convincing: bo
 
 
 def _explaining_mistake(
-    species: str, night: date, evidence: NightEvidence, mistakes: list[Mistake], confirmed: list[date]
+    species: str,
+    night: date,
+    evidence: NightEvidence,
+    mistakes: list[Mistake],
+    confirmed: Mapping[date, NightEvidence],
 ) -> Mistake | None:
-    """A rejected sound that is like this night's, and of which there was enough to account for it."""
-    pitches = evidence.pitches(MAX_LISTENS)
+    """A rejected sound that is like this night's, and could account for it."""
+    pitches = [excerpt.peak_hz for excerpt in evidence.excerpts[:MAX_LISTENS]] or [evidence.pitch]
+
+    def sounds_like(peak_hz: int | None) -> bool:
+        return any(_alike(pitch, peak_hz) for pitch in pitches)
+
+    to_confirmed = min(
+        (abs(night - other) for other, heard in confirmed.items() if sounds_like(heard.pitch)), default=timedelta.max
+    )
     for mistake in mistakes:
-        if pitches and mistake.peak_hz:
-            alike = any(_alike(pitch, mistake.peak_hz) for pitch in pitches)
-        else:
-            # A metered station tells no pitch. A night is then taken to be like the nearest that someone has heard.
-            alike = all(abs(night - mistake.night) <= abs(night - other) for other in confirmed)
-        if alike and (mistake.convincing or false_alarm_chance(species, evidence, mistake.rates) > CALLING_CHANCE):
-            return mistake
+        if sounds_like(mistake.peak_hz):
+            # Where pitch does not tell the frog from its mimic, a night takes after the nearest that someone has heard.
+            nearer = abs(night - mistake.night) <= to_confirmed
+            as_much = false_alarm_chance(species, evidence, mistake.rates) > CALLING_CHANCE
+            pitch_known = bool(mistake.peak_hz and pitches[0])
+            if (nearer and mistake.convincing) or (as_much and (nearer or pitch_known)):
+                return mistake
     return None
 
 

@@ -139,10 +139,12 @@ def _tell_nights(changes: list[Change]) -> Iterator[str]:
 def _tell_seasons(old: SpeciesFindings | None, new: SpeciesFindings | None) -> Iterator[str]:
     for end in "first", "last":
         before, after = (
-            {night for season in (one.seasons if one else ()) if (night := getattr(season, end))} for one in (old, new)
+            {night: season.name for season in (one.seasons if one else ()) if (night := getattr(season, end))}
+            for one in (old, new)
         )
-        gone, come = (", ".join(map(day, sorted(nights))) for nights in (before - after, after - before))
-        if come:
-            yield f"the season's {end} night is now {come}" + (f", not {gone}" if gone else "")
-        elif gone:
-            yield f"{gone} is no longer a season's {end} night"
+        gone = {name: night for night, name in before.items() if night not in after}
+        for night, name in after.items():
+            if night not in before:
+                was = gone.pop(name, None)
+                yield f"the season's {end} night is now {day(night)}" + (f", not {day(was)}" if was else "")
+        yield from (f"{day(night)} is no longer a season's {end} night" for night in gone.values())

@@ -70,6 +70,13 @@ def test_without_a_pitch_a_night_follows_the_nearest_that_was_heard(survey):
     assert pond.verdicts() == ["rejected", "possible", "possible", "calling", "confirmed"]
 
 
+def test_a_confirmed_night_clears_the_far_stronger_nights_near_it(survey):
+    pond = Pond(survey).nights(CLEAR, CLEAR * 9, (), CLEAR, CLEAR * 9, CLEAR * 9)
+    pond.ask(review_night, "pond", MIDWIFE, april(1), "rejected", "Ana")
+    hear(pond, 6, "confirmed")
+    assert pond.verdicts() == ["rejected", "possible", "quiet", "possible", "calling", "confirmed"]
+
+
 def test_a_stray_false_call_does_not_cast_doubt_on_a_chorus(survey):
     pond = Pond(survey).nights((0.995, 0.995), CLEAR * 9, CLEAR)
     hear(pond, 1, "rejected")
