@@ -76,6 +76,12 @@ def _weigh(frames: Floats, power: NDArray[np.float64], live: NDArray[np.bool_], 
 
 @kernel
 def _mix(frames: Floats, weights: Floats, applied: Floats, fade_samples: int, mono: Floats) -> None:
+    if len(weights) == 2 and weights[0] == applied[0] and weights[1] == applied[1]:
+        # The usual case in one pass, where the rest takes three.
+        left, right = weights[0], weights[1]
+        for n in range(len(mono)):
+            mono[n] = left * frames[n, 0] + right * frames[n, 1]
+        return
     for n in range(len(mono)):
         mono[n] = 0
     for channel in range(len(weights)):

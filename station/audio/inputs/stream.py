@@ -1,5 +1,6 @@
 """Sound from an RTSP or HTTP stream, as from a pond camera, connected again whenever it fails."""
 
+import errno
 import math
 import ssl
 import time
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from station.audio.inputs.ring import AudioInput, Ring, monotonic
 from station.errors import StationError
 
-OPEN_SECONDS = 10.0
+OPEN_SECONDS = 15.0
 STALL_SECONDS = 10.0
 RETRY_SECONDS = 2.0
 WAITED_SECONDS = 0.002  # A packet that was there already takes less to fetch.
@@ -25,6 +26,7 @@ _OPTIONS = {
     "allowed_media_types": "audio",  # A camera then sends no picture.
     "protocol_whitelist": "rtsp,rtsps,rtp,http,https,tcp,tls,crypto",
     "analyzeduration": "500000",
+    "max_probe_packets": "1",  # FFmpeg would search many seconds of a WAV stream for hidden formats.
     "tls_verify": "1",
 }
 
@@ -104,6 +106,8 @@ class Stream(AudioInput):
             except (av.error.FFmpegError, StationError) as error:
                 # The whole of PyAV's message would hold the address with its password.
                 reason = getattr(error, "strerror", None) or str(error)
+                if getattr(error, "errno", None) == errno.EIO and self._url.startswith(("https", "rtsps")):
+                    reason = "it does not answer, or its certificate is not trusted"
             ring, self.ring = self.ring, None
             if self.wanted and not self._closing.is_set():
                 state, what = ("stalled", "has stopped") if ring and ring.callbacks else ("absent", "cannot be heard")

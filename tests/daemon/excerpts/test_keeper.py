@@ -1,5 +1,6 @@
 import io
 import subprocess
+import threading
 from datetime import UTC, datetime
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
@@ -110,3 +111,11 @@ def test_a_call_with_speech_around_it_has_its_record_and_no_sound(world, toads, 
 def test_no_sound_reaches_the_disk_when_none_is_to_be_saved(world, toads, tmp_path):
     assert of("call", world.run(toads, link={"state_dir": tmp_path}, saved={"per_night": 0}))
     assert not (tmp_path / "audio").exists()
+
+
+def test_a_disk_that_hangs_on_an_excerpt_holds_up_no_frame(world, toads, tmp_path, monkeypatch):
+    hanging, released = threading.Event(), threading.Event()
+    monkeypatch.setattr(SavedAudio, "add", lambda *_: hanging.set() or released.wait(60))
+    script = toads, lambda: until(hanging.is_set), toads, released.set
+    assert len(of("clip", world.run(*script, link={"state_dir": tmp_path}))) == 2
+    assert (world.health["frames"], world.health["dropped_frames"]) == (2000, 0)
