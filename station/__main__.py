@@ -23,6 +23,14 @@ def _interrupt(_: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt
 
 
+def _report_unraisable(fault: "sys.UnraisableHookArgs") -> None:
+    """An interrupt that lands in a callback from compiled code, as while kernels compile, is otherwise lost."""
+    if isinstance(fault.exc_value, KeyboardInterrupt):
+        _thread.start_new_thread(_interrupt_again, ())
+    else:
+        sys.__unraisablehook__(fault)
+
+
 def _fill_closed_streams() -> None:
     """Otherwise the next file to be opened takes a stream's number, and gets what is printed."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
@@ -36,6 +44,7 @@ def main() -> None:
     try:
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, _interrupt)
+            sys.unraisablehook = _report_unraisable
         _fill_closed_streams()
         from station.cli import run_command
 

@@ -77,6 +77,8 @@ def serve(config: Config, duration: float = math.inf) -> None:
 
     signal.signal(signal.SIGTERM, end)
     signal.signal(signal.SIGINT, end)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, end)
     threading.excepthook = crash
     tune_interpreter()
 

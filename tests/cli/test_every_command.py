@@ -56,3 +56,14 @@ def test_results_are_not_thrown_away_in_silence(arguments):
 def test_a_command_that_prints_nothing_needs_no_streams(tmp_path):
     station("replay", SOUND, "--output", tmp_path / "found.csv", preexec_fn=lambda: os.closerange(0, 3))
     assert "Alytes obstetricans" in (tmp_path / "found.csv").read_text()
+
+
+def test_ctrl_c_inside_a_callback_from_compiled_code_is_not_lost():
+    script = (
+        "import ctypes, signal, time, station.cli, station.__main__\n"
+        "interrupt = ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))\n"
+        "station.cli.run_command = lambda: interrupt() or [time.sleep(0.01) for _ in range(2000)]\n"
+        "station.__main__.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr.strip()) == (1, "Aborted!")

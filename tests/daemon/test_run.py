@@ -141,7 +141,7 @@ def test_no_frame_is_dropped_while_the_network_and_the_disk_are_stalled(
         journal.close()
         broker.process.send_signal(signal.SIGCONT)
         until(lambda: len(heard.json("call")) >= 2)
-        process.terminate()
+        process.send_signal(signal.SIGHUP if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else signal.SIGTERM)
         assert process.wait() == 0
     until(lambda: heard.json("status")[-1]["status"] == "offline")
     health = heard.json("health")[-1]
