@@ -95,9 +95,11 @@ def matching_labels(name: str, labels: Iterable[str]) -> list[str]:
     ]
 
 
+@lru_cache(maxsize=4096)
 def _names_of(species: str) -> tuple[str, ...]:
     return species, display_name(species), *COMMON_NAMES.get(species, ())
 
 
+@lru_cache(maxsize=4096)
 def _letters(text: str) -> str:
     return re.sub(r"[\W_]+", "", text.casefold()) or text
