@@ -23,9 +23,8 @@ from station.centre.review.queue import read_queue
 from station.centre.review.reviews import review_call
 from station.cli import main
 from station.daemon.config import load_config
-from station.demo import pond
 from station.link import wire
-from station.survey.folder import opened_database
+from station.survey.folder import opened_database, write_results
 from tests.support import records
 from tests.support.mosquitto import Mosquitto, until
 
@@ -44,11 +43,11 @@ def words(line):
 
 
 def review(folder):
-    """Stands in for a person: a simulated reviewer who rejects natterjacks and confirms the rest."""
+    """Stands in for a person: a simulated reviewer who confirms every call."""
     with opened_database(Path(folder) / "survey.db") as engine, engine.connect() as connection:
         while items := read_queue(connection, limit=1).items:
-            verdict = "rejected" if items[0].call.species == pond.NATTERJACK else "confirmed"
-            review_call(connection, items[0].call.sound.excerpt, verdict, "simulated")
+            review_call(connection, items[0].call.sound.excerpt, "confirmed", "simulated")
+        write_results(engine, Path(folder))
 
 
 def run_shell(code):
