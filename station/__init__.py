@@ -1,8 +1,8 @@
 """An acoustic field station for frogs and toads. `station.analyse("pond.wav")` finds the calls in a recording."""
 
 import os
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # Importing typing would lengthen the moment in which Ctrl-C is not yet handled.
 if TYPE_CHECKING:
     from station.replay.analyse import analyse
 
@@ -12,7 +12,7 @@ __all__ = ["analyse"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """Every command imports this package, and most of them must not wait for NumPy and Numba."""
     if name != "analyse":
         raise AttributeError(f"module 'station' has no attribute {name!r}")
