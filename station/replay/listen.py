@@ -94,8 +94,9 @@ def _records(audio: AudioFile, result: Result, model: Model, settings: Settings)
     source = SourceHash(audio) if settings.identify and not settings.realtime else None
     if settings.identify and settings.realtime:  # Records leave as they are made, so the hash must come first.
         result.deployment = deployment(source_id(audio.path, settings.channel))
+    species = None if settings.labels == model.labels else settings.labels
     try:
-        for found in detect(audio, model, settings.labels, settings.realtime):
+        for found in detect(audio, model, species, settings.realtime):
             result.progress = min(found[-1].end * audio.rate / audio.length, 1) if audio.length else 0
             yield [
                 as_record(item, time=context.time(item.start), **shared if isinstance(item, Call) else on_clips)

@@ -170,7 +170,7 @@ class AudioFile:
         with (
             suppress(soundfile.LibsndfileError, OSError),
             self.path.open("rb", buffering=0) as stream,
-            soundfile.SoundFile(os.dup(stream.fileno())) as sound,
+            _SoughtOnRequest(os.dup(stream.fileno())) as sound,
         ):
             places = map(sound.seek, _spread(sound.frames, PIECE_SAMPLES))
             return b"%d " % sound.frames + b"".join(sound.read(PIECE_SAMPLES, "float32").data for _ in places)
@@ -251,6 +251,11 @@ class AudioFile:
         if self.seconds * self.rate > MAX_WHOLE_SAMPLES:
             limit = MAX_WHOLE_SAMPLES // self.rate // 60
             raise StationError(f"{self.path}: longer than the {limit} minutes that can be held in memory. Split it.")
+
+
+class _SoughtOnRequest(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        return False  # Otherwise soundfile seeks after each read too, which in a FLAC means decoding a frame.
 
 
 def _count(path: Path) -> int | None:
