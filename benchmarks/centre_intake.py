@@ -56,7 +56,8 @@ class Confirmations(Subscriber):
         super().__init__(port, "anuran/v1/+/stored")
 
     def receive(self, topic, payload):
-        self.through[topic] = json.loads(payload)["through"]
+        if "through" in (answer := json.loads(payload)):
+            self.through[topic] = answer["through"]
 
     @property
     def total(self):

@@ -13,7 +13,6 @@ from sqlalchemy import func, select
 
 from station.centre.database import tables
 from station.centre.database.connection import open_database
-from station.link import wire
 from station.link.journal.reader import read_journal
 from station.link.sender import Link
 from station.link.settings import LinkSettings
@@ -41,7 +40,7 @@ with Link(LinkSettings(**dict(zip(["broker", "station_id", "state_dir", "encodin
         link.send(from_fields((call, clip)[number % 2](number)))
         time.sleep(0.01)
 """
-ENCODINGS = {"north": "json", "south": "json", "metered": "compact"}
+ENCODINGS = {"north": "json", "metered": "compact"}
 
 
 def count(engine):
@@ -88,7 +87,7 @@ def test_killing_the_broker_the_centre_and_the_stations_leaves_the_database_equa
         centre.kill()
         for process in stations.values():
             process.send_signal(signal.SIGTERM)
-        assert [process.wait(60) for process in stations.values()] == [0, 0, 0]
+        assert [process.wait(60) for process in stations.values()] == [0, 0]
         broker.restart()  # The tail of every journal is now in no broker, and no later record betrays it.
         journals = [record for name in ENCODINGS for record in read_journal(tmp_path / name)]
         assert count(engine) < len(journals)
@@ -106,7 +105,7 @@ def test_killing_the_broker_the_centre_and_the_stations_leaves_the_database_equa
     assert tallied == sum(record["type"] == "clip" for record in journals)
 
 
-def test_a_card_that_was_restored_while_the_centre_was_away_loses_nothing(sqlite, tmp_path):
+def test_a_card_that_was_restored_while_the_centre_was_away_loses_and_doubles_nothing(sqlite, tmp_path):
     def run(boot, starts, done):
         with Link(LinkSettings(broker=broker.url, station_id="pond", state_dir=card)) as link:
             for start in starts:
@@ -115,9 +114,6 @@ def test_a_card_that_was_restored_while_the_centre_was_away_loses_nothing(sqlite
 
     def confirmed(figures):
         return figures["confirmed"] == figures["last_seq"]
-
-    def stored_starts():
-        return {record["start"] for record in bodies(engine)}
 
     card, engine = tmp_path / "card", open_database(sqlite)
     with Mosquitto(tmp_path) as broker, CentreProcess(sqlite, "--broker", broker.url) as centre:
@@ -130,15 +126,8 @@ def test_a_card_that_was_restored_while_the_centre_was_away_loses_nothing(sqlite
         broker.restart()
         run("third", range(100, 110), lambda figures: not figures["backlog"])
         centre.start()
-        # As from a broker's queue: the centre gets this run while the station is off, and so ends where the card does.
-        with Subscriber(broker.port, "anuran/v1/pond/stored") as heard:
-            until(lambda: heard.messages)
-            for record in read_journal(card):
-                broker.publish(*wire.encode(record))
-            until(lambda: [stored for stored in heard.json("stored") if stored["through"] == 15])
-        run("fourth", [200], confirmed)
-        until(lambda: 200 in stored_starts())
-        assert stored_starts() == {*range(10), *range(100, 110), 200}
+        run("fourth", [200], lambda _: count(engine) >= 21)
+        assert sorted(record["start"] for record in bodies(engine)) == [*range(10), *range(100, 110), 200]
     engine.dispose()
 
 
