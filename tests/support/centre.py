@@ -55,9 +55,6 @@ def opened_ingestor(database, **options):
         engine.dispose()
 
 
-opened_store = opened_ingestor
-
-
 def messages(records, station="pond", journal="0000aaaa", first=1, encoding="json"):
     identity = {"station": station, "journal": journal}
     return [

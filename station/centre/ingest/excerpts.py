@@ -45,10 +45,10 @@ class ExcerptWriter:
         """Follows each `RecordWriter.add`, also when there is no new excerpt."""
         if self._bytes:
             for station, boot in self._writer.changed_boots:
-                self._restate((excerpts.c.station == station) & (excerpts.c.boot == boot))
+                self.restate((excerpts.c.station == station) & (excerpts.c.boot == boot))
             names = sorted({recording for _, recording in self._writer.recordings.loaded})
             for start in range(0, len(names), 1000):
-                self._restate(excerpts.c.recording.in_(names[start : start + 1000]))
+                self.restate(excerpts.c.recording.in_(names[start : start + 1000]))
         for station, excerpt in new:
             self._store(station, excerpt, now)
         if new and self._quota is not None and self._bytes > self._quota:
@@ -97,7 +97,8 @@ class ExcerptWriter:
             "counted": counted,
         }
 
-    def _restate(self, which: ColumnElement[bool]) -> None:
+    def restate(self, which: ColumnElement[bool]) -> None:
+        """Work out the context of stored excerpts again."""
         query = select(*excerpts.c["id", "station", "received", "body", "time", "night", "deployment", "counted"])
         changes = []
         for row in self._connection.execute(query.where(which)).all():

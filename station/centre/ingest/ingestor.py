@@ -17,6 +17,7 @@ from station.centre.database import tables
 from station.centre.database.connection import cause_of, database_faults, open_database, sole_writer, upsert
 from station.centre.ingest.context import Received, labels_of
 from station.centre.ingest.excerpts import ExcerptWriter
+from station.centre.ingest.own_clock import OwnClock
 from station.centre.ingest.received import HIGHEST_SEQ, ReceivedRanges
 from station.centre.ingest.stations import StationState
 from station.centre.ingest.writer import RecordWriter
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 # Stands for every topic that names no valid station.
 NO_STATION = "(invalid topic)"
 KEPT_ASIDE = 20
-# Each set of labels adds to the cost of a station's pages. The lower limit is on those of no deployment record.
+# Each model and set of labels slows a station's pages. The lower limit is on those that no deployment record names.
 MAX_LABEL_SETS = 1000
 MAX_UNANNOUNCED_LABEL_SETS = 20
 MAX_UNDER_ONE_SEQ = 100
@@ -87,7 +88,7 @@ class Ingestor:
         self, connection: Connection, sound_quota_bytes: int | None = None, clock: Callable[[], float] = time.time
     ) -> None:
         """`clock` gives the time of arrival by which records' own times are judged."""
-        self._clock = clock
+        self._clock = OwnClock(connection, clock)
         self.connection = connection
         self._sound_quota = sound_quota_bytes
         self._own_journal = secrets.token_hex(4)
@@ -112,7 +113,7 @@ class Ingestor:
         self._begin_batch()
 
     def _begin_batch(self) -> None:
-        self._now, self._arrival = time.time(), self._clock()
+        self._now, self._arrival = time.time(), self._clock.read()
         self._touched: set[str] = set()
         self._new: list[Received] = []
         self._repeats: list[Received] = []
@@ -146,6 +147,8 @@ class Ingestor:
                 raise
 
     def add(self, messages: list[Message]) -> Committed:
+        if step := self._clock.step():
+            self._judge_times_again(step)
         self._begin_batch()
         try:
             with self.connection.begin():
@@ -161,6 +164,18 @@ class Ingestor:
                 raise
             self._load()
             return self._single_out(messages, error)
+
+    def _judge_times_again(self, step: float) -> None:
+        with self.connection.begin():
+            self._count_commit()
+            self._clock.mend(step)
+            writer = RecordWriter(self.connection)
+            for name, change in writer.restate(self._clock.untimed()).items():
+                self.stations[name].untimed += change
+                upsert(self.connection, tables.stations, [vars(self.stations[name])])
+            ExcerptWriter(self.connection, writer, None).restate(tables.excerpts.c.time.is_(None))
+            writer.places.save()
+        self._load()
 
     def _single_out(self, messages: list[Message], error: Exception) -> Committed:
         """A message that passed every check and still cannot be stored must not take the others with it."""
@@ -204,11 +219,11 @@ class Ingestor:
 
     def _check_labels(self, received: Received) -> None:
         known, labels = self._writer.places.label_sets[received.station], labels_of(received.record)
-        if labels is not None and frozenset(labels) not in known:
+        if labels is not None and (used := (received.record.model or "", frozenset(labels))) not in known:
             most = MAX_LABEL_SETS if received.record.type == "deployment" else MAX_UNANNOUNCED_LABEL_SETS
             if len(known) >= most:
-                raise ValueError(f"the station has used {most} sets of labels, and no deployment record has this one")
-            known.add(frozenset(labels))
+                raise ValueError(f"its model or labels are new, and the station has used {most} such sets already")
+            known.add(used)
 
     def _keep(self, received: Received) -> None:
         station, journal, seq, record, *_ = received

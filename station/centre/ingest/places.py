@@ -37,7 +37,7 @@ HAS_LISTENED = exists().where(
 class Places:
     """Holds in memory what it has written: after a rollback, make a new one.
 
-    `label_sets` has, by station, each set of labels that it has listened for. `changed` sites await `save`.
+    `label_sets` has, by station, each model and set of labels that it has listened with. `changed` sites await `save`.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -49,7 +49,7 @@ class Places:
         self.named = Sites(self.sites.values())
         self.changed: set[int | None] = set()
         self.deployments: dict[int, Deployment] = {}
-        self.label_sets: dict[str, set[frozenset[str]]] = defaultdict(set)
+        self.label_sets: dict[str, set[tuple[str, frozenset[str]]]] = defaultdict(set)
         self._ids: dict[tuple[str, Deployment], int] = {}
         self._located: dict[tuple[str, Deployment], Deployment] = {}
         for row in connection.execute(select(deployments).order_by(deployments.c.id)):
@@ -58,7 +58,7 @@ class Places:
     def _remember(self, station: str, deployment: Deployment, number: int) -> None:
         self._ids[station, deployment], self.deployments[number] = number, deployment
         self._located.setdefault((station, deployment._replace(site=None)), deployment)
-        self.label_sets[station].add(frozenset(deployment.labels))
+        self.label_sets[station].add((deployment.model, frozenset(deployment.labels)))
 
     def locate(self, station: str, deployment: Deployment) -> Deployment:
         """The deployment with its `site`. A live one keeps the site that it was first given."""

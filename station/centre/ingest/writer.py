@@ -15,12 +15,13 @@ from station.centre.database import tables
 from station.centre.database.connection import insert_many, upsert
 from station.centre.database.tables import records
 from station.centre.ingest.context import History, Received, RecordContext, id_of
-from station.centre.ingest.deployment import Deployment
-from station.centre.ingest.passes import HEARD, recording_of
+from station.centre.ingest.deployment import Deployment, local_time
+from station.centre.ingest.passes import HEARD, channel_of, recording_of
 from station.centre.ingest.places import Places
 from station.centre.ingest.recordings import Recordings
 from station.centre.ingest.tally import Tally
 from station.link import wire
+from station.protocol.nights import night_of
 from station.protocol.records import CallRecord
 
 _COLUMNS = ["station", "journal", "seq", "type", "label", "call", "score", "boot", "mono", "recording"]
@@ -45,6 +46,7 @@ class RecordWriter:
             self.learn_layout(received)
         self.changed_boots: set[tuple[str, str | None]] = set()
         self._tally = Tally()
+        self._moves: set[tuple[int | None, int | None, date | None]] = set()
         self._untimed: Counter[str] = Counter()
 
     def learn_layout(self, received: Received) -> None:
@@ -76,6 +78,13 @@ class RecordWriter:
             moments = [r.record.mono for r in new if (r.station, r.record.boot) == (station, boot) and r.record.mono]
             if moments:
                 self._count_once(station, boot, min(moments), max(moments))
+        self._write_tally()
+        return self._untimed
+
+    def restate(self, which: ColumnElement[bool]) -> Counter[str]:
+        """Work out the context of stored records again. Gives what `add` gives."""
+        self._tally, self._untimed = Tally(), Counter()
+        self._restate(which)
         self._write_tally()
         return self._untimed
 
@@ -141,7 +150,6 @@ class RecordWriter:
             self._restate(records.c.id.in_(doubles[start : start + 1000]), doubled=True)
 
     def _restate(self, which: ColumnElement[bool], doubled: bool = False) -> None:
-        """Work out the context of stored records again, and move their clips in the tallies."""
         query = select(*records.c["id", "time", "deployment", "counted", "received", "body"]).where(which)
         for rows in self._connection.execute(query.execution_options(yield_per=5000)).partitions():
             changes = []
@@ -154,10 +162,21 @@ class RecordWriter:
                 if (new, counted) != (old, row.counted):
                     self._count(received, old, row.counted, -1)
                     self._count(received, new, counted, 1)
+                    if row.counted and received.record.type in ("clip", "summary"):
+                        self._note_move(received, old, new.deployment.site)
                     deployment = self.places.id_of(received.station, new.deployment)
                     changes.append({"row": row.id, "time": new.time, "deployment": deployment, "counted": counted})
             if changes:
                 self._connection.execute(records.update().where(records.c.id == bindparam("row")), changes)
+
+    def _note_move(self, received: Received, old: RecordContext, site: int | None) -> None:
+        """Listening that was at one site may now be at another, in this record or in the pass that replaced it."""
+        if recording := recording_of(received.record):
+            passes = self.histories[received.station].recordings[recording].passes.values()
+            site = next((one.deployment.site for one in passes if one.shares_sound(channel_of(received.record))), site)
+        if site != old.deployment.site:
+            night = None if old.time is None else night_of(local_time(old.time, old.deployment))
+            self._moves.add((old.deployment.site, site, night))
 
     def _write_tally(self) -> None:
         for name in _TALLIES:
@@ -173,17 +192,6 @@ class RecordWriter:
             if shrunk := [{key: row[key] for key in keys} for row in rows if max(row[count] for count in counts) <= 0]:
                 emptied = [table.c[key] == bindparam(key) for key in keys] + [table.c[count] == 0 for count in counts]
                 self._connection.execute(table.delete().where(*emptied), shrunk)
-        self._follow_moves()
-
-    def _follow_moves(self) -> None:
-        """Find the nights on which one site has lost listening and another has gained it."""
-        gains: dict[tuple[str, date | None], dict[int | None, float]] = defaultdict(lambda: defaultdict(float))
-        for (station, deployment, night, _), sums in self._tally.listening.items():
-            gains[station, night][deployment.site] += sums.seconds
-        for (station, deployment), effort in self._tally.undated_listening.items():
-            gains[station, None][deployment.site] += effort.seconds
-        for (_, on), by_site in gains.items():
-            gainers = [site for site, seconds in by_site.items() if seconds > 0]
-            for old, seconds in by_site.items():
-                if seconds < 0 and gainers:
-                    self.places.follow(old, min((abs(by_site[site] + seconds), site) for site in gainers)[1], on)
+        for move in self._moves:
+            self.places.follow(*move)
+        self._moves.clear()

@@ -185,6 +185,16 @@ def test_a_time_that_cannot_be_right_is_counted_and_is_on_no_night(sqlite):
         assert (hours(engine), station(engine).untimed, station(engine).records) == ([], 2, 2)
 
 
+def test_a_centre_that_starts_a_week_behind_finds_the_nights_once_its_clock_is_set(database):
+    now = [DUSK.timestamp() - 7 * 86_400]
+    with opened_ingestor(database, clock=lambda: now[0]) as (ingestor, engine):
+        ingestor.add(messages([deployment(), unset(clip(0)), clock_record(BOOT, 115, OFFSET, True), clip(20)]))
+        assert (hours(engine), station(engine).untimed) == ([], 2)
+        now[0] = DUSK.timestamp() + 60
+        ingestor.add(messages([clip(30)], first=5))
+        assert (hours(engine), station(engine).untimed) == ([(2, 21, 3, 3)], 0)
+
+
 @pytest.mark.parametrize("batch", [1, 100])
 def test_two_copies_of_a_card_lose_nothing_keep_their_own_sites_and_show_as_a_clash(opened, batch):
     ingestor, engine = opened
@@ -229,6 +239,12 @@ def test_a_timestamp_as_seq_is_refused_and_gaps_are_limited_without_loss(on_sqli
     assert len(ingestor.journals[KEY].held) == MAX_GAPS
     ingestor.add(sent)
     assert ingestor.journals[KEY].held == [[1, len(sent)]]
+
+
+def test_a_station_cannot_name_a_new_model_in_every_clip(on_sqlite):
+    ingestor, engine = on_sqlite
+    ingestor.add(messages([clip(0, model=str(number)) for number in range(100)]))
+    assert len(rows(engine, select(tables.deployments))) == MAX_UNANNOUNCED_LABEL_SETS
 
 
 def test_sets_of_labels_that_no_deployment_announces_are_limited_without_loss(on_sqlite):

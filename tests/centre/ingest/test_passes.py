@@ -1,11 +1,16 @@
+import shutil
+
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 from sqlalchemy import select
 
 from station.centre.database import tables
 from station.centre.ingest.ingestor import open_ingestor
 from station.errors import StationError
-from station.protocol.records import CallRecord
+from station.protocol.records import CallRecord, as_fields
 from tests.centre.ingest.cards import MIDWIFE, TOAD, replayed
+from tests.support.centre import messages, opened_ingestor
 from tests.support.tallies import counted_calls, hours, rows, seconds_by_site, station
 
 BOTH = {("pond", MIDWIFE): 1, ("pond", TOAD): 1}
@@ -71,6 +76,34 @@ def test_a_pass_that_was_cut_short_replaces_nothing(on_sqlite):
 def test_a_recording_counts_once_although_a_damaged_copy_or_the_release_gave_it_another_hash(on_sqlite, poor, order):
     engine = add(on_sqlite, *[replayed(**poor), replayed(file="y/a.mp3", seconds=30)][::order])
     assert (seconds_by_site(engine), counted_calls(engine)) == ({"pond": 30}, BOTH)
+
+
+PASSES = st.fixed_dictionaries(
+    {
+        "at": st.sampled_from([None, 0, 86_400]),
+        "labels": st.sampled_from([(MIDWIFE,), (TOAD,), (MIDWIFE, TOAD)]),
+        "channel": st.sampled_from(["mix", 1]),
+        "site": st.sampled_from([None, "dunes"]),
+        "latitude": st.sampled_from([None, 37.0, 38.0]),
+    }
+)
+
+
+@settings(max_examples=20, phases=[Phase.generate])
+@given(st.lists(PASSES, min_size=2, max_size=4), st.randoms(use_true_random=True), st.integers(1, 9))
+def test_any_passes_in_any_order_count_each_species_once(blank, tmp_path_factory, passes, random, size):
+    sent = messages([as_fields(record) for one in passes for record in replayed(**one)])
+    random.shuffle(sent)
+    with opened_ingestor(shutil.copy(blank, tmp_path_factory.mktemp("passes"))) as (ingestor, engine):
+        for start in range(0, len(sent), size):
+            ingestor.add(sent[start : start + size])
+        for label in MIDWIFE, TOAD:
+            theirs = [one for one in passes if label in one["labels"]]
+            dated = any(one["at"] is not None for one in theirs)
+            assert sum(seconds_by_site(engine, label).values()) == 20 * dated
+            assert sum(count for (_, name), count in counted_calls(engine).items() if name == label) == bool(theirs)
+            for table, expected in (tables.detections, dated), (tables.undated_detections, theirs and not dated):
+                assert rows(engine, select(table.c.clips).filter_by(label=label)) == [(1,)] * bool(expected)
 
 
 def test_a_file_dated_years_ahead_is_on_no_night(on_sqlite):

@@ -81,13 +81,24 @@ def test_a_pass_without_a_position_or_a_name_stays_at_its_site(on_sqlite):
     assert sites_after(on_sqlite, *passes) == {"dunes": 20, "pond": 20}
 
 
+def confirm(engine, site):
+    review = {"label": MIDWIFE, "verdict": "confirmed", "reviewer": "simulated", "time": 0}
+    with engine.begin() as connection:
+        connection.execute(tables.reviews.insert(), review | {"site": site, "night": date(2027, 4, 2)})
+
+
+def test_a_review_never_goes_to_another_site_that_happens_to_gain_its_night(on_sqlite):
+    sites_after(on_sqlite, replayed("a", site="dunes"))
+    confirm(on_sqlite[1], 1)
+    sites_after(on_sqlite, replayed("a", DAY, site="dunes") + replayed("b", site="marsh"))
+    assert night_reviews(on_sqlite[1]) == [("dunes", MIDWIFE, "2027-04-02", "confirmed")]
+
+
 def test_a_corrected_position_keeps_the_name_and_the_reviews(opened):
     engine = opened[1]
     sites_after(opened, replayed("a", 0, longitude=6.4), replayed("b", DAY, longitude=6.4))
     ((site, revision),) = rows(engine, select(*tables.sites.c["id", "revision"]))
-    review = {"label": MIDWIFE, "verdict": "confirmed", "reviewer": "simulated", "time": 0}
-    with engine.begin() as connection:
-        connection.execute(tables.reviews.insert(), review | {"site": site, "night": date(2027, 4, 2)})
+    confirm(engine, site)
     assert sites_after(opened, replayed("a", 0), replayed("b", DAY)) == {"pond": 40}
     assert night_reviews(engine) == [("pond", MIDWIFE, "2027-04-02", "confirmed")]
     assert rows(engine, select(tables.sites.c.revision).filter_by(id=site))[0].revision > revision

@@ -2,12 +2,14 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+from sqlalchemy import select
 
+from station.centre.database import tables
 from station.centre.ingest.ingestor import Message
 from station.centre.ingest.stations import StationState
 from station.protocol.fields import format_time
 from tests.support.centre import notice, opened_ingestor
-from tests.support.tallies import station
+from tests.support.tallies import rows, station
 
 
 @pytest.mark.parametrize(("fault", "need"), [({"microphone": "absent"}, "deaf"), ({"clipped_percent": 4}, "clipping")])
@@ -50,7 +52,7 @@ def test_a_retained_message_does_not_make_a_dead_station_look_alive(on_sqlite):
     ingestor.add([Message("anuran/v1/pond/update", b"signed\0\xff"), Message("anuran/v1/pond/update-report", b"{}")])
     found = station(engine)
     assert (found.state, found.last_heard.year, found.needs) == ("silent", 2020, ["out of touch"])
-    assert (found.update_pushed, found.update_report) == ("signed\ufffd", "{}")
+    assert rows(engine, select(*tables.stations.c["update_pushed", "update_report"])) == [("signed\ufffd", "{}")]
     ingestor.add([notice("health", microphone=["odd"], clipped_percent="much", interval_s={})])
     assert (station(engine).state, station(engine).needs) == ("online", [])
 
