@@ -58,6 +58,10 @@ class ExcerptCutter:
         if self._held:
             self._release(self._samples / self._rate)
 
+    def end_pause(self, label: str) -> None:
+        """The label's last cut was of no use, so the next should not wait. Any thread may call this."""
+        self._pause_ends.pop(label, None)
+
     def finish(self) -> None:
         """End the stretch."""
         self._cut(float("inf"))

@@ -56,6 +56,7 @@ class ExcerptKeeper:
             return
         if not (excerpt := make_excerpt(call, samples, cut.rate, cut.offset)):
             self.held_back += 1
+            self.cutter.end_pause(call.label)
             self._held_in_a_row[call.label] += 1
             if self._held_in_a_row[call.label] >= PAUSE_AFTER_HELD:
                 self._paused_at[call.label] = time

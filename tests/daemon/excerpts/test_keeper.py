@@ -72,6 +72,16 @@ def test_a_night_keeps_its_best_and_a_sample_across_midnight_and_a_restart(hear)
     assert files == [("02", 0.55), ("02", 0.75), ("02", 0.95), ("02", 0.97), ("03", 0.5)]
 
 
+def test_the_call_after_one_with_speech_goes_at_once_but_long_talk_is_looked_at_seldom(tmp_path, monkeypatch):
+    tried, at_once = [], SimpleNamespace(submit=lambda task: task())
+    monkeypatch.setattr(keeper, "make_excerpt", lambda *_: tried.append(second))
+    excerpts = keeper.ExcerptKeeper(SavedAudio(tmp_path, Saved()), 3, UTC, at_once, pytest.fail)
+    for second in range(100):
+        excerpts.offer(call(0.9, second), second)
+        excerpts.cutter.hear(Block(np.ones(100, np.float32), 100, 0))
+    assert tried == [3, 7, 11, 71] and excerpts.held_back == 4
+
+
 def test_what_release_0_1_saved_counts_among_the_nights_best(hear, tmp_path):
     (folder := tmp_path / "audio/2027-04-02/Bufo bufo").mkdir(parents=True)
     (folder / "20270402T200000.000Z_0.99_12dB.wav").touch()
