@@ -13,12 +13,14 @@ NOTE = "it is clipped in places. Clipped calls can be taken for another species:
 def is_clipped(frames: Frames, channel: int | None = None) -> bool:
     """Whether more than 1% of about a second lies at full scale, or flat at its own peak, in any channel heard."""
     scale = 2**15 if frames.dtype == np.int16 else 1
-    if not max(float(frames.max()), -float(frames.min())) >= LOWEST_CEILING * scale:
-        return False
-    for samples in frames.T[channel - 1 : channel] if channel else frames.T:
-        levels = np.abs(samples, dtype=np.float32)
-        at_peak = levels >= min(max(levels.max() * 0.9999, LOWEST_CEILING * scale), FULL_SCALE * scale)
-        if levels.max() < FULL_SCALE * scale:  # A pure tone reaches its peak too, but does not stay there.
+    for column in frames.T[channel - 1 : channel] if channel else frames.T:
+        samples = np.ascontiguousarray(column)
+        peak = max(float(samples.max()), -float(samples.min()))
+        if not peak >= LOWEST_CEILING * scale:
+            continue
+        ceiling = samples.dtype.type(min(peak * 0.9999, FULL_SCALE * scale))
+        at_peak = (samples >= ceiling) | (samples <= -ceiling)
+        if peak < FULL_SCALE * scale:  # A pure tone reaches its peak too, but does not stay there.
             at_peak = at_peak[2:] & at_peak[1:-1] & at_peak[:-2]
         if 100 * np.count_nonzero(at_peak) > MAX_CLIPPED_PERCENT * len(samples):
             return True
