@@ -22,6 +22,7 @@ from station.centre.database.tables import alert_states
 log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 20
+NIGHTS_SECONDS = 300  # Judging every site's nights is the costly part.
 
 
 class AlertSettings(NamedTuple):
@@ -38,7 +39,7 @@ class Alerts:
         self._engine, self._digest, self._trouble = engine, settings.digest, trouble
         self._url = f"{settings.pages_url.rstrip('/')}/"
         self._services = [Service(engine, url, number) for number, url in enumerate(dict.fromkeys(settings.urls), 1)]
-        self._visits = VisitWatcher(self._url)
+        self._visits, self._nights_checked = VisitWatcher(self._url), 0.0
 
     def run(self, stop: threading.Event) -> None:
         threads = [threading.Thread(target=one.run, args=[stop], name="alerts", daemon=True) for one in self._services]
@@ -65,14 +66,18 @@ class Alerts:
             thread.join(deadline - time.monotonic())
 
     def check(self, now: float) -> None:
+        local = datetime.datetime.fromtimestamp(now).astimezone()
         with self._engine.connect() as connection:
             stored = {row.subject: row.state for row in connection.execute(select(alert_states))}
-            stations, sites = list_stations(connection), read_findings(connection)
-        told = {subject: json.loads(state) for subject, state in stored.items()}
-        local = datetime.datetime.fromtimestamp(now).astimezone()
+            told = {subject: json.loads(state) for subject, state in stored.items()}
+            is_morning = self._digest is not None and local.time() >= self._digest
+            digest_is_due = is_morning and told.get("digest") != str(local.date())
+            stations, sites = list_stations(connection), []
+            if digest_is_due or abs(now - self._nights_checked) >= NIGHTS_SECONDS:
+                sites, self._nights_checked = read_findings(connection, exact=True), now
         new = self._visits.check(stations, self._trouble(), told, now)
         new += nights.first_nights(sites, told, local.date(), self._url)
-        if self._digest is not None and local.time() >= self._digest and told.get("digest") != str(local.date()):
+        if digest_is_due:
             told["digest"] = str(local.date())
             new.append(nights.digest(sites, stations, local.date() - datetime.timedelta(1), self._url))
         states = {subject: json.dumps(state) for subject, state in told.items()}

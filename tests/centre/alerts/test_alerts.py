@@ -116,27 +116,27 @@ def test_stations_that_lose_the_way_to_a_broker_which_the_centre_still_hears_are
 
 def test_a_first_calling_night_is_told_once_with_a_link_and_again_if_it_was_wrong(centre):
     pond = Pond(centre.opened).nights((), FAINT)
-    assert centre.after(CHECK_SECONDS) == []
+    assert centre.after(HOUR, HOUR) == []
     pond.night(april(3), CLEAR)
-    (alert,) = centre.after(CHECK_SECONDS)
+    (alert,) = centre.after(HOUR, HOUR)
     assert alert.title == "First calling night: Midwife toad (Alytes obstetricans) at pond"
     assert alert.body.endswith("https://frogs.example.org/night?site=pond&species=Alytes+obstetricans&night=2026-04-03")
     centre.restart()
-    assert centre.after(CHECK_SECONDS) == []
+    assert centre.after(HOUR, HOUR) == []
     pond.ask(review_night, "pond", MIDWIFE, april(3), "rejected", "Ana")
     centre.now += 3 * DAY
     pond.night(april(5), CLEAR, peak_hz=2500)
-    assert "The night of 2026-04-05" in centre.after(CHECK_SECONDS)[0].body
+    assert "The night of 2026-04-05" in centre.after(HOUR, HOUR)[0].body
     pond.night(april(6), CLEAR, peak_hz=2500)
-    assert centre.after(CHECK_SECONDS) == []
+    assert centre.after(HOUR, HOUR) == []
     centre.now += 365 * DAY
     pond.night(datetime.date(2027, 4, 2), CLEAR, peak_hz=2500)
-    assert "The night of 2027-04-02" in centre.after(CHECK_SECONDS)[0].body
+    assert "The night of 2027-04-02" in centre.after(HOUR, HOUR)[0].body
 
 
 def test_last_years_card_is_no_news(centre):
     Pond(centre.opened).night(datetime.date(2025, 4, 2), CLEAR)
-    assert centre.after(CHECK_SECONDS) == []
+    assert centre.after(HOUR, HOUR) == []
 
 
 def test_the_digest_comes_once_each_morning_and_tells_silence_from_no_news(centre):
