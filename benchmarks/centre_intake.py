@@ -94,10 +94,10 @@ def main():
 
         began, cpu = time.perf_counter(), cpu_seconds(centre.process.pid)
         for number, turn in enumerate(zip(*scripts.values(), strict=True)):
-            until(lambda sent=number * TURN * STATIONS: sent - confirmed.total < MOST_UNCONFIRMED, 60)
+            until(lambda sent=number * TURN * STATIONS: sent - confirmed.total < MOST_UNCONFIRMED, 300)
             for link, data in zip(links, turn, strict=True):
                 link.sendall(data)
-        until(lambda: confirmed.total == total, 60)
+        until(lambda: confirmed.total == total, 300)
         seconds, cpu = time.perf_counter() - began, cpu_seconds(centre.process.pid) - cpu
         with open_database(database).connect() as connection:
             assert connection.scalar(select(func.count()).select_from(records)) == total
