@@ -28,7 +28,7 @@ class Context:
 class Verifier:
     """A second opinion on calls. It gives a logit for each `step` frames, `delay` frames late.
 
-    A call's score is the logistic function of `slope` times the mean of both opinions' logits, plus its label's offset.
+    A call's score is the logistic function of `slope` times the evidence for it, plus its label's offset.
     """
 
     session: onnxruntime.InferenceSession

@@ -15,19 +15,26 @@ from station.features.columns import COLUMNS, FRAMES_PER_SECOND
 Floats = NDArray[np.float32]
 
 _WAKING_FRAMES = 4 * FRAMES_PER_SECOND  # How much of the past the network hears when it wakes.
-_SURE_SCORE = 0.99
+_SURE_LOGIT = 3.0
 _SETTLED_FRAMES = 30 * FRAMES_PER_SECOND  # For this long after a sure call, its label needs no second opinion,
 _LONGEST_PAUSE = 5 * FRAMES_PER_SECOND  # as long as its calls keep coming.
-_LEAST_LOGIT = -9.0
+_SUPPORT_FRAMES = 10 * FRAMES_PER_SECOND
+_SUPPORT_WEIGHT, _WEAKEST_SUPPORT = 0.6, -1.0
+_WIDEST_LOGIT = 9.0
 
 
-def logit(score: float) -> float:
-    return max(min(math.log(max(score, 1e-9) / max(1 - score, 1e-9)), -_LEAST_LOGIT), _LEAST_LOGIT)
+def _logit(score: float) -> float:
+    return max(min(math.log(max(score, 1e-9) / max(1 - score, 1e-9)), _WIDEST_LOGIT), -_WIDEST_LOGIT)
 
 
-def joined_score(verifier: Verifier, label: str, first: float, second: float) -> float:
-    """The calibrated score, from the logits of the context model and the verifier."""
-    return 0.5 + 0.5 * math.tanh((verifier.slope * (first + second) / 2 + verifier.offsets[label]) / 2)
+def calibrated(verifier: Verifier, label: str, evidence: float) -> float:
+    """The score, from the mean of the context model's and the verifier's logits and any support."""
+    return 0.5 + 0.5 * math.tanh((verifier.slope * evidence + verifier.offsets[label]) / 2)
+
+
+def support(earlier: float) -> float:
+    """Frogs repeat themselves more than false alarms do, so the best run of the last 10 s adds to a run's evidence."""
+    return _SUPPORT_WEIGHT * max(min(earlier, _SURE_LOGIT) - _WEAKEST_SUPPORT, 0)
 
 
 @dataclass
@@ -44,8 +51,8 @@ class Tally:
         assert self.model.verifier
         if label in self.best:
             return self.best[label]
-        first = logit(min(best_frames, CANDIDATE_SCORE))
-        return joined_score(self.model.verifier, self.model.labels[label], first, first - 2)
+        evidence = _logit(min(best_frames, CANDIDATE_SCORE)) - 1
+        return calibrated(self.model.verifier, self.model.labels[label], evidence)
 
 
 class CallVerifier:
@@ -60,7 +67,7 @@ class CallVerifier:
         self._tally = Tally(model)
         self._unfinished: dict[int, Candidate] = {}  # As they were scored when the last clip closed.
         self._last_sure = [-math.inf] * len(model.labels)
-        self._last_likely = [-math.inf] * len(model.labels)
+        self._recent: list[deque[tuple[int, float]]] = [deque() for _ in model.labels]  # Ends and logits of runs.
 
     def confirm(self, runs: Sequence[Candidate], frames: int) -> list[Candidate]:
         """Those of the runs, closed by the next `frames`, that are calls, with their final scores."""
@@ -92,16 +99,17 @@ class CallVerifier:
         return run
 
     def _score(self, run: Candidate) -> float:
-        label, first = run.label, logit(run.score)
-        settled = (
-            run.end - self._last_sure[label] < _SETTLED_FRAMES and run.end - self._last_likely[label] < _LONGEST_PAUSE
-        )
-        second = first if settled else float(self._network.logits(run.start, run.end)[:, label].max())
-        score = joined_score(self._verifier, self._model.labels[label], first, second)
-        if score >= _SURE_SCORE:
-            self._last_likely[label] = run.end
-            self._last_sure[label] = self._last_sure[label] if settled else run.end
-        return score
+        label, recent, evidence = run.label, self._recent[run.label], _logit(run.score)
+        while recent and recent[0][0] < run.end - _SUPPORT_FRAMES:
+            recent.popleft()
+        going_on = any(end > run.end - _LONGEST_PAUSE and logit >= _SURE_LOGIT for end, logit in recent)
+        if not (going_on and run.end - self._last_sure[label] < _SETTLED_FRAMES):
+            evidence = (evidence + float(self._network.logits(run.start, run.end)[:, label].max())) / 2
+            if evidence >= _SURE_LOGIT:
+                self._last_sure[label] = run.end
+        earlier = max((logit for end, logit in recent if end <= run.start), default=-math.inf)
+        recent.append((run.end, evidence))
+        return calibrated(self._verifier, self._model.labels[label], evidence + support(earlier))
 
 
 class SleepingNetwork:

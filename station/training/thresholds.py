@@ -1,11 +1,11 @@
-"""Thresholds, set on background groups that the model was not trained on."""
+"""Calibrates a model's scores and thresholds on background groups that it was not trained on."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from station.audio.resample import resample
 from station.detect.detector import Detector
@@ -14,15 +14,20 @@ from station.protocol.records import CLIP_SECONDS, Clip
 from station.training.data.dataset import Recording
 from station.training.data.sources import Source
 
-FALSE_CLIPS_AN_HOUR = 2.0
-_MOST_SHARES = 6
+Doubles = NDArray[np.float64]
+
+THRESHOLD = 0.9
+FALSE_RATE = CLIP_SECONDS / (12 * 3600)
+"""Each label's scores are scaled so that this share of background clips reach THRESHOLD: one in 12 hours."""
 _HELD_OUT_SHARE = 0.15
 _SPEEDS = (1, 0.8, 1.25, 0.6)
-_TAIL_SHARE, _TAIL_SCORE = 0.01, 0.5
-_USUAL_START, _USUAL_SPREAD = 0.0, 0.8
-_TRUSTED_CLIPS = 100
-_PLAIN_THRESHOLDS = 0.65, 0.8
 _FEWEST_CLIPS = 30
+_TAIL_SHARE, _OWN_TAIL_SHARE = 0.003, 0.01
+# What a small sample is drawn towards, and how many clips and tail values weigh as much as that does.
+_USUAL_START, _USUAL_CLIPS = 1.0, 100
+_USUAL_SPREAD, _USUAL_VALUES = 0.9, 30
+_GREATEST_EXCESS = 2  # One odd bird must not make every label deaf.
+_PLAIN_THRESHOLDS = 0.65, 0.8
 
 
 def held_out_groups(recordings: Sequence[Recording], seed: int) -> set[str]:
@@ -34,51 +39,54 @@ def held_out_groups(recordings: Sequence[Recording], seed: int) -> set[str]:
 
 
 def calibrate(model: Model, backgrounds: Sequence[Source], base: Model | None = None) -> dict[str, Any]:
-    """A bundle's thresholds and false rates and, with a verifier, what calibrates its scores.
+    """The bundle's thresholds, false rates and verifier, for a model whose verifier has slope 1 and offsets 0.
 
     The labels of the `base` that it extends keep what they had, which rests on far more background.
     """
+    # Other species are no background, and at another speed they can truly sound like one of the model's.
+    sounds = [source.samples for source in backgrounds if not source.stranger]
     by_speed = [
-        _clip_scores(model, [resample(source.samples, round(model.rate * speed), model.rate) for source in backgrounds])
-        for speed in _SPEEDS
+        _clip_scores(model, [resample(samples, round(model.rate * speed), model.rate) for samples in sounds])
+        for speed in (_SPEEDS if not base or base.labels != model.labels else [1])
     ]
-    scores = np.concatenate(by_speed)
-    wanted = FALSE_CLIPS_AN_HOUR * CLIP_SECONDS / 3600 / min(len(model.labels), _MOST_SHARES)
+    scores, clips = np.concatenate(by_speed), len(by_speed[0])
     if not model.verifier:
-        # These simple recipes could be quiet enough only by being deaf.
-        reached = np.quantile(scores, 1 - wanted, axis=0) if len(scores) else np.zeros(len(model.labels))
-        thresholds = np.clip(reached, *_PLAIN_THRESHOLDS).round(2)
+        # These simple recipes could be quiet enough only by being deaf, so their rate is counted and not chosen.
+        thresholds = np.clip(scores.max(axis=0, initial=0), *_PLAIN_THRESHOLDS).round(2)
         # Laplace's rule: none false in a small sample does not mean never.
-        rates = ((by_speed[0] >= thresholds).sum(axis=0) + 1) / (len(by_speed[0]) + 2)
-        return _described(model, thresholds, rates if len(by_speed[0]) >= _FEWEST_CLIPS else None)
+        rates = ((by_speed[0] >= thresholds).sum(axis=0) + 1) / (clips + 2)
+        return _described(model, thresholds, rates if clips >= _FEWEST_CLIPS else None)
 
-    starts, spread = _tails(logit(scores.clip(1e-4, 1 - 1e-4)), len(by_speed[0]))
+    starts, spread = _tails(logit(scores.clip(1e-4, 1 - 1e-4)))
     slope = base.verifier.slope if base and base.verifier else round(1 / spread, 3)
-    offsets = logit(_TAIL_SCORE) - slope * starts
-    rates = np.full(len(model.labels), wanted)
-    thresholds = expit(logit(_TAIL_SCORE) + np.log(_TAIL_SHARE / rates)).round(2)
+    offsets = logit(THRESHOLD) - np.log(_TAIL_SHARE / FALSE_RATE) - slope * starts
+    thresholds, rates = np.full(len(offsets), THRESHOLD), np.full(len(offsets), FALSE_RATE)
     if base and base.verifier:
         for index, label in enumerate(base.labels):
             offsets[index], thresholds[index] = base.verifier.offsets[label], base.thresholds[label]
-            rates[index] = (base.false_rates or {}).get(label, wanted)
     verifier = {"step": model.verifier.step, "delay": model.verifier.delay, "slope": slope}
     verifier |= {"offsets": dict(zip(model.labels, offsets.round(3).tolist(), strict=True))}
-    known = base.false_rates if base else len(by_speed[0]) >= _FEWEST_CLIPS
+    unchanged = base and base.labels == model.labels
+    known = base.false_rates if base and unchanged else clips >= _FEWEST_CLIPS
     return _described(model, thresholds, rates if known else None) | {"verifier": verifier}
 
 
-def _tails(logits: NDArray[np.float64], clips: int) -> tuple[NDArray[np.float64], float]:
-    """The logit that _TAIL_SHARE of the clips reach, for each label; and by how much they exceed it on average."""
-    if not clips:
-        return np.full(logits.shape[1], _USUAL_START), _USUAL_SPREAD
-    trust = clips / (clips + _TRUSTED_CLIPS)
-    start = np.quantile(logits, 1 - _TAIL_SHARE)
-    spread = np.mean(logits[logits >= start] - start)
-    starts = (np.quantile(logits, 1 - _TAIL_SHARE, axis=0) + start) / 2
-    return trust * starts + (1 - trust) * _USUAL_START, trust * spread + (1 - trust) * _USUAL_SPREAD
+def _tails(evidence: Doubles) -> tuple[Doubles, float]:
+    """Where each label's tail of false alarms starts, and the evidence over which its share of clips falls by 1/e.
+
+    An hour of background cannot show a rate of one in 12 hours, so the tail is taken to be exponential. Each label has
+    too few false alarms for a tail of its own. It takes that of all together, unless it is plainly worse.
+    """
+    if not len(evidence):
+        return np.full(evidence.shape[1], _USUAL_START), _USUAL_SPREAD
+    start = np.quantile(evidence, 1 - _TAIL_SHARE)
+    excesses = np.minimum(evidence[evidence > start] - start, _GREATEST_EXCESS)
+    spread = (excesses.sum() + _USUAL_VALUES * _USUAL_SPREAD) / (len(excesses) + _USUAL_VALUES)
+    starts = np.maximum(np.quantile(evidence, 1 - _OWN_TAIL_SHARE, axis=0), start).clip(0, _GREATEST_EXCESS)
+    return (len(evidence) * starts + _USUAL_CLIPS * _USUAL_START) / (len(evidence) + _USUAL_CLIPS), spread.item()
 
 
-def _described(model: Model, thresholds: NDArray[np.float64], rates: NDArray[np.float64] | None) -> dict[str, Any]:
+def _described(model: Model, thresholds: Doubles, rates: Doubles | None) -> dict[str, Any]:
     return {
         "thresholds": dict(zip(model.labels, thresholds.tolist(), strict=True)),
         "false_rates": None if rates is None else dict(zip(model.labels, rates.round(6).tolist(), strict=True)),
@@ -86,7 +94,7 @@ def _described(model: Model, thresholds: NDArray[np.float64], rates: NDArray[np.
     }
 
 
-def _clip_scores(model: Model, sounds: Sequence[NDArray[np.float32]]) -> NDArray[np.float64]:
+def _clip_scores(model: Model, sounds: Sequence[NDArray[np.float32]]) -> Doubles:
     scores = [list(clip.scores.values()) for samples in sounds for clip in clips_of(model, samples)]
     return np.reshape(scores, (-1, len(model.labels)))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from station.audio.files.reader import read_audio
-from station.detect.bundle import DEFAULT_FOLDER
+from station.detect.bundle import DEFAULT_FOLDER, TRAINING_FILES, read_bundle, write_bundle
 from station.detect.detector import Detector
 from station.detect.model import Model
 from station.errors import StationError
@@ -65,3 +65,25 @@ def test_a_released_bundle_gives_the_records_that_it_gave_then(name):
         for field in then.keys() - {"type", "time", "file"}:
             # Taking the offset away can tip one frame that lies on the edge.
             assert now[field] == pytest.approx(then[field], abs=1 if field == "votes" else 0.0011), field
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: {"labels": [*m["labels"], m["labels"][0]]},
+        lambda m: {"context": {"step": 0, "delay": 50}},
+        lambda m: {"verifier": m["verifier"] | {"delay": 10**9}},
+        lambda m: {"thresholds": dict.fromkeys(m["labels"], 7)},
+    ],
+)
+def test_a_bundle_that_contradicts_its_networks_is_refused_although_its_checksums_hold(tmp_path, change):
+    manifest, files = read_bundle(DEFAULT_FOLDER)
+    write_bundle(tmp_path, manifest | change(manifest), files)
+    with pytest.raises(StationError, match="damaged"):
+        Model.load(tmp_path)
+
+
+def test_a_station_needs_none_of_the_files_for_training(bundle):
+    for name in TRAINING_FILES:
+        (bundle / name).unlink()
+    assert Model.load(bundle).id == Model.load().id

@@ -123,3 +123,17 @@ def test_integer_samples_give_the_records_of_the_same_sound_as_floats(model, sou
 def test_anything_but_one_channel_is_refused_in_plain_words(model, shape):
     with pytest.raises(StationError, match="takes one channel"):
         Detector(model).feed(np.zeros(shape))
+
+
+@pytest.mark.parametrize("offset", [0.02, -0.3])
+def test_a_microphones_offset_changes_neither_the_calls_nor_the_noise(model, sounds, offset):
+    quiet = sounds[MIDWIFE] / 300
+    (calls, (clip, *_)), (expected, (plain, *_)) = detect(model, quiet + offset), detect(model, quiet)
+    assert [call.start for call in calls] == [call.start for call in expected] != []
+    assert clip.noise_db == pytest.approx(plain.noise_db, abs=0.2)
+
+
+@pytest.mark.parametrize("species", RECORDINGS)
+def test_heavy_clipping_gives_no_other_species(model, sounds, species):
+    calls, clips = detect(model, np.clip(100 * resample(sounds[species], RATE, 48_000), -1, 1), 48_000)
+    assert {call.label for call in calls} == set(clips[0].labels) == {species}

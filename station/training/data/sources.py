@@ -23,7 +23,8 @@ Floats = NDArray[np.float32]
 
 PIECE_SECONDS = 180
 MOST_SECONDS_A_LABEL = 3600
-MOST_BACKGROUND_SECONDS = 3 * 3600
+MOST_CALL_SECONDS = 3 * 3600  # Shared between the labels.
+MOST_BACKGROUND_SECONDS = 6 * 3600
 _POINT_SECONDS = 0.15  # What a point label is taken to cover on either side.
 _SHORTEST_PAUSE_FRAMES = 200
 
@@ -109,11 +110,14 @@ def _choose_pieces(recordings: Sequence[Recording], rng: np.random.Generator) ->
         turns[group] += 1
         queue.append((turns[group], position))
     seconds: dict[str, float] = defaultdict(float)
+    share = min(
+        MOST_SECONDS_A_LABEL, MOST_CALL_SECONDS / len({label for r in recordings for label in r.labels} or [""])
+    )
     chosen: dict[Recording, set[int]] = defaultdict(set)
     for _, position in sorted(queue):
         recording, index = everything[position]
         labels = _piece_labels(recording, index)[1] or [""]
-        if any(seconds[label] < (MOST_SECONDS_A_LABEL if label else MOST_BACKGROUND_SECONDS) for label in labels):
+        if any(seconds[label] < (share if label else MOST_BACKGROUND_SECONDS) for label in labels):
             chosen[recording].add(index)
             for label in labels:
                 seconds[label] += recording.seconds / _piece_count(recording)

@@ -12,7 +12,7 @@ from tqdm import trange
 
 from station.detect.bundle import MEMORY_FILE
 from station.detect.model import Model
-from station.detect.verifier import joined_score
+from station.detect.verifier import calibrated, support
 from station.training.recipes.job import Job, Trained
 from station.training.recipes.networks.layers import Head, Networks
 from station.training.recipes.networks.losses import label_loss
@@ -102,24 +102,14 @@ def _forgetting(head: Any, teacher: Head, remembered: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _remembered_calls(base: Model, old: Networks, new: Networks, memory: Memory) -> dict[str, tuple[int, int]]:
+def _remembered_calls(base: Model, old: Networks, new: Networks, memory: Memory) -> dict[str, list[int]]:
     """For each old label, how many of these moments reached its threshold before, and how many do now."""
     assert base.verifier
-    counts = {}
-    logits = [
-        (
-            n.context.head(memory.context).unflatten(0, (len(memory.context), -1)).amax(1),
-            n.verifier.head(memory.verifier),
-        )
-        for n in (old, new)
-    ]
-    for index, label in enumerate(base.labels):
-        before, after = (
-            sum(
-                joined_score(base.verifier, label, *pair) >= base.thresholds[label]
-                for pair in zip(first[:, index].tolist(), second[:, index].tolist(), strict=True)
-            )
-            for first, second in logits
-        )
-        counts[label] = before, after
+    counts: dict[str, list[int]] = {label: [] for label in base.labels}
+    for networks in (old, new):
+        first = networks.context.head(memory.context).unflatten(0, (len(memory.context), -1)).amax(1)
+        for label, logits in zip(base.labels, (first + networks.verifier.head(memory.verifier)).T / 2, strict=False):
+            # As though each came after one like it.
+            scores = (calibrated(base.verifier, label, logit + support(logit)) for logit in logits.tolist())
+            counts[label].append(sum(score >= base.thresholds[label] for score in scores))
     return counts

@@ -54,7 +54,7 @@ class _Pool:
     """Recent scenes, since they cost too much to be used once. Those that raise false alarms come up more often."""
 
     def __init__(self, generator: SceneGenerator, batch: int, device: torch.device) -> None:
-        self.new = min(6 + batch // 32, batch)
+        self.new = min(6 + batch // 16, batch)
         """How many scenes each step adds."""
         self._scenes, self._seed, self._batch, self._device = _Scenes(generator), generator.seed, batch, device
         self._size = size = self.new * 8 * batch
