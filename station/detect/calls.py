@@ -25,7 +25,6 @@ _BEST = 5  # A call's score is the mean of this many of its best frames.
 CALL_DEPTH_DB = 16
 """A call starts and ends this far under its loudest frame."""
 _POSSIBLE_SCORE = 0.08  # A frame under this score is no part of a call, however loud.
-_POSSIBLE_VERIFIED_SCORE = 0.01  # The same for the surer networks that come with a verifier.
 _HISTORY = 512  # Frames whose levels are kept: more than a call and the gap after it.
 _STANDS_OUT_DB = 10  # A louder band is taken for the peak only while it also rises this far over its background.
 _SHARED_DB = 12  # What may be another caller's sound must be this much louder to be taken for the peak.
@@ -34,7 +33,6 @@ _RUN = np.dtype(
     [
         ("label", np.int64),
         ("threshold", np.float64),
-        ("possible", np.float64),
         ("first_band", np.int64),
         ("end_band", np.int64),
         ("free_from", np.int64),
@@ -77,7 +75,7 @@ class CallFinder:
         bands = np.minimum(self._centres.searchsorted([model.bands_hz[name] for name in model.labels]), BANDS - 1)
         self._bands = bands = bands + np.array([0, 1])
         self._runs = runs = np.zeros(len(labels), _RUN)
-        runs["label"], runs["possible"] = labels, _POSSIBLE_VERIFIED_SCORE if model.verifier else _POSSIBLE_SCORE
+        runs["label"] = labels
         runs["threshold"] = CANDIDATE_SCORE if model.verifier else [model.thresholds[model.labels[i]] for i in labels]
         runs["first_band"], runs["end_band"] = bands[list(labels)].T
         self._best = np.zeros((len(labels), _BEST), np.float32)
@@ -204,7 +202,7 @@ def _follow(
         for i in range(len(runs)):
             run = runs[i]
             score = scores[n, run.label]
-            possible = score >= run.possible
+            possible = score >= _POSSIBLE_SCORE
             levels[i, frame % _HISTORY] = _loudest(run, rows[n, ENVELOPE:]) if possible else -np.inf
             if not score >= min(CALLING_SCORE, run.threshold):
                 if run.open and frame - run.end >= LONGEST_GAP - 1:

@@ -13,6 +13,7 @@ from station.detect.bundle import CONTEXT_FILE, DEFAULT_FOLDER, FRAME_FILE, VERI
 from station.errors import StationError
 from station.features.columns import COLUMNS, FeatureSettings
 from station.protocol.labels import matching_labels
+from station.protocol.records import check_labels
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ def choose_labels(model: Model, species: Collection[str] | None) -> list[int]:
 
 def _checked(model: Model) -> Model:
     """Refuse what would make the detector's kernels, which index without checks, read outside their arrays."""
+    check_labels(model.labels)
     context, verifier = model.context, model.verifier
     step, delay = (context.step, context.delay) if context else (1, 0)
     if not (0 < model.window < 100 and 0 < step <= 100 and 0 <= delay <= 100 and model.best_frames > 0):

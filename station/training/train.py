@@ -13,6 +13,7 @@ from station.detect.bundle import DEFAULT_FOLDER, MANIFEST, write_bundle
 from station.detect.model import Model
 from station.errors import StationError
 from station.features.columns import FeatureSettings
+from station.protocol.records import check_labels
 from station.training.card import advice, write_card
 from station.training.comparison import compare, hold_back
 from station.training.data.dataset import Recording
@@ -22,7 +23,6 @@ from station.training.recipes.job import Job, Recipe
 from station.training.thresholds import calibrate, held_out_groups
 
 MOST_LABELS = 64
-LONGEST_LABEL = 100
 _MODULES = {"networks": "networks.recipe", "mlp": "mlp"}
 _FEW_RECORDINGS = 20
 _BAND_MARGIN = 1.15
@@ -117,8 +117,10 @@ def _check(labels: set[str], output: Path) -> None:
         )
     if len(labels) > MOST_LABELS:
         raise StationError(f"A model takes 1 to {MOST_LABELS} labels, and this one would have {len(labels)}.")
-    if len(longest := max(labels, key=len)) > LONGEST_LABEL:
-        raise StationError(f'A label can have {LONGEST_LABEL} characters, and "{longest[:40]}..." has {len(longest)}.')
+    try:
+        check_labels(sorted(labels))
+    except ValueError as error:
+        raise StationError(f"These labels cannot be sent to a centre: {error}") from error
     if (output / MANIFEST).exists():
         raise StationError(f"{output} already holds a model. Name another folder, or delete that one first.")
     output.mkdir(parents=True, exist_ok=True)

@@ -77,6 +77,12 @@ def test_timed_labels_keep_other_sounds_out_and_give_background(tmp_path):
     assert [round(len(source.samples) / RATE) for source in found.backgrounds] == [3]
 
 
+def test_stretches_that_nobody_checked_are_no_background(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.tile(calling(PEEP, 0), 40), RATE)
+    found = load_sources([Recording(tmp_path / "a.wav", seconds=240, unchecked=((10, 200),))], SETTINGS, 0)
+    assert [round(len(source.samples) / RATE) for source in found.backgrounds] == [10, 40]
+
+
 def test_a_silent_label_is_refused(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.zeros(RATE), RATE)
     with pytest.raises(StationError, match="No call could be found for Rana"):

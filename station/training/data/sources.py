@@ -56,6 +56,7 @@ class _Piece(NamedTuple):
     labels: list[str]
     samples: Floats
     envelope: Floats
+    start: float = 0  # Within the recording, in seconds.
 
 
 def load_sources(recordings: Sequence[Recording], features: FeatureSettings, seed: int) -> Sources:
@@ -75,9 +76,9 @@ def load_sources(recordings: Sequence[Recording], features: FeatureSettings, see
         source.picks = {label: found for label, found in picks.items() if found.calling.any()}
         if source.picks:
             sources.calls.append(source)
-        if not piece.labels:
+        if not piece.labels and not piece.recording.unchecked:
             sources.backgrounds.append(source)
-        elif piece.spans and len(piece.labels) == len({span.label for span in piece.spans}):
+        elif len(piece.labels) == len({span.label for span in piece.spans}):
             sources.backgrounds += _pauses(piece, features.hop)
     if unheard := [label for label in labels if not any(label in source.picks for source in sources.calls)]:
         raise StationError(f"No call could be found for {', '.join(unheard)}: the audio is silent or too short.")
@@ -142,7 +143,7 @@ def _read_pieces(recording: Recording, indices: set[int], features: FeatureSetti
         samples = samples[: len(samples) // features.hop * features.hop]
         if len(samples):
             envelope = extract(samples, features)[:, ENVELOPE : ENVELOPE + BANDS].copy()
-            yield _Piece(recording, *_piece_labels(recording, index), samples, envelope)
+            yield _Piece(recording, *_piece_labels(recording, index), samples, envelope, index * length / features.rate)
 
 
 def _loud(envelope: Floats) -> float:
@@ -193,8 +194,10 @@ def _picks(label: str, piece: _Piece, band: slice) -> Picks:
 
 
 def _pauses(piece: _Piece, hop: int) -> Iterator[Source]:
-    """The longer stretches between timed labels, as background."""
-    edges = np.flatnonzero(np.diff(_marked(piece), prepend=True, append=True)).reshape(-1, 2)
+    """The longer stretches between timed labels that someone has checked, as background."""
+    unchecked = [Span("", start - piece.start, end - piece.start) for start, end in piece.recording.unchecked]
+    marked = _marked(piece._replace(spans=[*piece.spans, *(span for span in unchecked if span.end > 0)]))
+    edges = np.flatnonzero(np.diff(marked, prepend=True, append=True)).reshape(-1, 2)
     for start, end in edges + np.array([20, -20]):
         if end - start >= _SHORTEST_PAUSE_FRAMES:
             yield Source(piece.recording, piece.samples[start * hop : end * hop], _loud(piece.envelope[start:end]))
