@@ -62,7 +62,7 @@ def make(case: Case, root: Path) -> Path:
     if folder.exists():
         return folder
     folder.mkdir(parents=True)
-    first = folder / f"0_20270402_213000.{case.suffix}"
+    first = folder / f"0_20250402_213000.{case.suffix}"
     scene = resample(pond.pond(), pond.RATE, case.rate)
     scene = np.stack([np.roll(scene, 20 * channel) for channel in range(case.channels)], axis=1)
     if case.subtype == "PCM_16":
@@ -74,7 +74,7 @@ def make(case: Case, root: Path) -> Path:
             for done in range(0, case.seconds * case.rate, len(scene)):
                 sound.write(scene[: case.seconds * case.rate - done])
     for number in range(1, case.files):
-        os.link(first, folder / f"{number}_20270402_213000.{case.suffix}")
+        os.link(first, folder / f"{number}_20250402_213000.{case.suffix}")
     return folder
 
 
