@@ -51,5 +51,6 @@ $(BIN)/pip:
 
 # Trains the default model from the recordings in DATA. Move build/model to models/default when its figures hold.
 model: setup
-	$(BIN)/station train $(DATA)/europe/recordings.csv --folds $(or $(FOLDS),abc) --start none \
+	$(BIN)/station train $(DATA)/europe/recordings.csv $(DATA)/soundscapes/recordings.csv \
+		--folds $(or $(FOLDS),abc) --start none --steps 9000 --batch 128 \
 		--others $(DATA)/north-america/recordings.csv --other-folds ax --output build/model$(FOLDS)
