@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.9  # Under a second, so that blocks of one second never just miss it.
+READ_SECONDS = 2.5  # A sound server can hand over blocks of one second in pairs.
 OPENING_SECONDS = 3  # The microphone opens this much early, so that the hours are listened to in full.
 POLL_SECONDS = 30
 TIDY_SECONDS = 300
@@ -100,7 +101,7 @@ class Station:
             self._listen(stop or threading.Event(), time.monotonic() + duration)
         if error := self._fatal or (self._printer and self._printer.error):
             raise error
-        return self._describe()
+        return self._summarise() | self._health.fields()
 
     def switch(self, config: Config) -> None:
         """Go over to another model or other settings at the end of the open clip, and wait for that.
@@ -187,7 +188,7 @@ class Station:
         if not config.link.broker and not self._quiet:
             self._printer = Worker("printer", MAX_UNPRINTED_RECORDS)
             stack.callback(self._printer.close)
-        self._reporter = Reporter(self._health, self._describe, self._link, self._home_assistant, disk)
+        self._reporter = Reporter(self._health, self._summarise, self._link, self._home_assistant, disk)
 
     def _announce(self, moment: float) -> None:
         self._send(self._deployment.record(**self._clock.stamp(moment)))
@@ -202,7 +203,8 @@ class Station:
                 self._tick()
                 if self._fatal or (self._printer and self._printer.error):
                     return
-            block = source.read(min(REPORT_SECONDS if check.running else 1.5, until - now))
+            patience = REPORT_SECONDS if check.running else READ_SECONDS if source.wanted else TICK_SECONDS
+            block = source.read(min(patience, until - now))
             if check.wanted:
                 self._listener.pause()
                 source.wanted = True
@@ -271,8 +273,8 @@ class Station:
 
         threading.Thread(target=repeat, name=task.__name__, daemon=True).start()
 
-    def _describe(self) -> Fields:
-        """Health, less the link's part."""
+    def _summarise(self) -> Fields:
+        """The part of health whose every change is news."""
         problems = self._health.problems()
         figures = self._link.figures() if self._link else {}
         problems += [problem for field, problem in LINK_PROBLEMS.items() if figures.get(field)]
@@ -280,6 +282,6 @@ class Station:
             problems.append(self._saved.problem)
         if self._printer and self._printer.dropped:
             problems.append("Standard output was not being read, so records were dropped from it.")
-        held_back = self._excerpts.held_back if self._excerpts else 0
-        own = {"model": self._deployment.model.id, "excerpts_held_back": held_back, "problems": problems}
-        return self._health.fields() | (self._updates.fields() if self._updates else {}) | own
+        self._health.excerpts_held_back = self._excerpts.held_back if self._excerpts else 0
+        summary = self._health.summary() | {"model": self._deployment.model.id, "problems": problems}
+        return summary | (self._updates.fields() if self._updates else {})

@@ -48,6 +48,7 @@ class HealthMonitor:
         self.temperature = Sensor(read_temperature, config.sensors.temperature_file)
         self.battery = Sensor(read_voltage, config.sensors.battery_file)
         self.needs = Needs(config.state_dir / "needs.json" if config.state_dir else None)
+        self.excerpts_held_back = 0
         self.clip: Clip | None = None  # the latest
         self._config, self._source, self._listener, self._clock = config, source, listener, clock
         self._began = self._since = self._minute = self._counts()
@@ -94,15 +95,15 @@ class HealthMonitor:
             needs.count_minute("clipping", clipping, listened, utc.timestamp())
             needs.count_minute("dropping sound", now.dropped > self._since.dropped, listened, utc.timestamp())
 
+    def summary(self) -> Fields:
+        state, device = self._source.condition[0], self._source.device
+        return {"microphone": state, "device": device, "needs": list(self._needs()), "clock_set": self._clock.is_set}
+
     def fields(self) -> Fields:
         now, state = self._counts(), self._source.condition[0]
         return {
             "time": format_time(self._clock.utc(now.moment)),
-            "clock_set": self._clock.is_set,
             "uptime_s": round(now.moment - self._began.moment, 1),
-            "microphone": state,
-            "needs": list(self._needs()),
-            "device": self._source.device,
             "rate": self._listener.rate or None,
             "frames": self._listener.frames,
             "dropped_frames": now.dropped,
@@ -115,6 +116,7 @@ class HealthMonitor:
             "disk_free_mb": self._free_mb,
             "temperature_c": self.temperature.value,
             "battery_v": self.battery.value,
+            "excerpts_held_back": self.excerpts_held_back,
         }
 
     def _needs(self) -> dict[str, str]:

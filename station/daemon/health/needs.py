@@ -31,8 +31,8 @@ ADVICE = {
 
 
 def band_levels(block: Block) -> list[float]:
-    """The bass, middle and treble of the block's first 4096 samples, in dB."""
-    samples = np.nan_to_num(block.samples[:4096])
+    """The bass, middle and treble of the block's first 2048 samples, in dB."""
+    samples = np.nan_to_num(block.samples[:2048])
     window = np.hanning(len(samples))
     power = np.abs(np.fft.rfft((samples - samples.mean()) * window)) ** 2 / (len(samples) * window @ window)
     edges = np.searchsorted(np.fft.rfftfreq(len(samples), 1 / block.rate), BAND_EDGES_HZ)

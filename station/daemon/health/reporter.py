@@ -15,24 +15,23 @@ from station.protocol.health import HEALTH_SECONDS
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 10
-_CHANGING_ALWAYS = frozenset(
-    {"time", "uptime_s", "frames", "dropped_frames", "overruns", "latency_ms", "noise_db", "clipped_percent"}
-    | {"cpu_percent", "memory_mb", "disk_free_mb", "temperature_c", "battery_v", "excerpts_held_back"}
-)
 
 
 class Reporter:
-    """Publishes health each minute, and when the microphone's state, a problem or what the station runs changes."""
+    """Publishes health each minute, and when the microphone's state, a problem or what the station runs changes.
+
+    `summarise` gives those fields. The figures cost more, and are gathered only to be sent.
+    """
 
     def __init__(
         self,
         monitor: HealthMonitor,
-        describe: Callable[[], Fields],
+        summarise: Callable[[], Fields],
         link: Link | None,
         home_assistant: HomeAssistant | None,
         disk: Worker | None,
     ) -> None:
-        self._monitor, self._describe, self._link = monitor, describe, link
+        self._monitor, self._summarise, self._link = monitor, summarise, link
         self._home_assistant, self._disk = home_assistant, disk
         self._worker = Worker("health", 8)
         self._state, self._next_look = "starting", -math.inf
@@ -59,14 +58,14 @@ class Reporter:
         if self._disk and (text := needs.text) != self._kept_needs:
             self._kept_needs = text
             self._disk.submit(lambda: needs.save(text))
-        health, before = self._describe(), self._reported
-        self._reported = {name: value for name, value in health.items() if name not in _CHANGING_ALWAYS}
+        health, before = self._summarise(), self._reported
+        self._reported = health
         # The first health waits until the microphone has shown its state.
-        changed = self._reported != before and (health["microphone"] != "starting" or bool(health["problems"]))
+        changed = health != before and (health["microphone"] != "starting" or bool(health["problems"]))
         if self._link and (minute_ended or changed or last):
-            self._link.publish_health(health)
+            self._link.publish_health(self._monitor.fields() | health)
         if self._home_assistant:
-            self._home_assistant.report(health)
+            self._home_assistant.report(self._monitor.fields() | health)
         if changed:
             state = health["microphone"]
             notify(f"STATUS={state}. {' '.join(health['problems'])}".strip())
