@@ -21,7 +21,7 @@ from station.demo.pond import RATE, pond
 from station.link.sender import Link
 from station.link.settings import LinkSettings
 from tests.link.records import call, clip, deployment
-from tests.support.ledger import Ledger
+from tests.support.minimal_centre import MinimalCentre
 from tests.support.mosquitto import Mosquitto
 from tests.support.relay import Relay
 
@@ -53,7 +53,7 @@ def night(folder, send, encoding, health):
         patch("paho.mqtt.client.time_func", clock.monotonic),
         Mosquitto(folder) as broker,
         Relay(broker.port) as relay,
-        Ledger(broker.port, every=1e6, keepalive=0) as centre,
+        MinimalCentre(broker.port, every=1e6, keepalive=0) as centre,
         Link(LinkSettings(broker=relay.url, station_id="pond", state_dir=folder, send=send, encoding=encoding)) as link,
     ):
         link.send(deployment())

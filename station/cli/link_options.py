@@ -18,7 +18,7 @@ _BROKER: dict[str, dict[str, Any]] = {
     "allow_plain_password": {"is_flag": True, "default": None, "help": "Let the password travel without TLS."},
 }
 _STATION: dict[str, dict[str, Any]] = {
-    "station_id": {"metavar": "ID", "help": "This station's name in topics.  [default: from the host name]"},
+    "station_id": {"metavar": "ID", "help": "This station's name in topics.  [default: from host name and hardware]"},
     "state_dir": {"metavar": "DIR", "help": "Folder of the journal.  [default: ~/.local/state/anuran-station]"},
 }
 

@@ -6,6 +6,7 @@ docs/reference/protocol.md says what each field means. Times are in seconds unle
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
@@ -241,12 +242,22 @@ def from_fields(values: Fields) -> Record:
 
 
 def is_same(one: Fields, other: Fields) -> bool:
-    """Whether two messages under one `seq` are one record. Either may have been packed, and so rounded."""
-    times = [timestamp(record["time"]) for record in (one, other) if record.get("time")]
-    if len(times) == 1 or (times and abs(times[0] - times[1]) > (1 if one["type"] == "summary" else 0.002)):
+    """Whether two messages under one `seq` are one record. Packing rounds a live clip or summary."""
+    kind = one["type"]
+    if kind not in ("clip", "summary") or "source" in one or not (one.get("time") and other.get("time")):
+        return one == other
+    if abs(timestamp(one["time"]) - timestamp(other["time"])) > (1 if kind == "summary" else 0.002):
         return False
-    return all(
-        one.get(name) == other.get(name) for name in ("type", "label", "boot", "replay", "id", "model", "reason")
+    if any(one.get(name) != other.get(name) for name in ("type", "source", "boot", "model")):
+        return False
+    if kind == "summary":  # A restored card ends its open summary again, at another length.
+        return True
+    scores, others = one["scores"], other["scores"]
+    same_counts = all(Counter(one.get(name)) == Counter(other.get(name)) for name in ("labels", "votes", "calls"))
+    return (
+        same_counts
+        and scores.keys() == others.keys()
+        and all(abs(scores[label] - others[label]) < 0.0051 for label in scores)
     )
 
 

@@ -22,7 +22,7 @@ from station.link.sender import Link
 from station.link.settings import LinkSettings, checked
 from tests.link.records import call, clip, deployment
 from tests.support import program
-from tests.support.ledger import Ledger
+from tests.support.minimal_centre import MinimalCentre
 from tests.support.mosquitto import Mosquitto, Subscriber, free_port, until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -163,7 +163,7 @@ def test_the_check_proves_the_path_to_the_centre_and_back(settings, tmp_path):
     with Mosquitto(tmp_path, f"acl_file {acl}") as broker:
         broker.publish("anuran/v1/pond/stored", b'{"probe": "stale"}', retain=True)
         assert "No centre answered" in accepted(settings(broker))
-        with Ledger(broker.port):
+        with MinimalCentre(broker.port):
             assert check_broker(settings(broker)).endswith("A centre answered.")
             assert "this station's user read anuran/v1/pond/stored" in accepted(settings(broker, username="pond"))
 

@@ -17,7 +17,7 @@ from station.link.settings import LinkSettings
 from station.protocol import topics
 from station.protocol.bands import count_bands
 from station.protocol.receipts import Receipt
-from station.protocol.records import MAX_LABELS, as_fields, check_labels, from_fields
+from station.protocol.records import MAX_LABELS, as_fields, check_labels, from_fields, is_same
 from tests.support.records import LABELS, call, clip, deployment
 
 IDENTITY = {"station": "pond", "journal": "5f0c2a91", "seq": 7}
@@ -163,6 +163,18 @@ def test_a_packed_clip_is_never_read_with_another_deployments_labels():
     other = dict([wire.layout(deployment() | {"labels": ["Bufo spinosus", *LABELS[1:]]})])
     with pytest.raises(wire.UnknownLayout):
         wire.decode(*wire.encode(clip(0) | IDENTITY, "compact"), other)
+
+
+def test_a_packed_clip_is_the_same_record_as_its_whole_form_and_any_other_difference_counts():
+    whole = clip(30.123, scores=dict.fromkeys(LABELS, 0.1249)) | IDENTITY
+    packed = wire.decode(*wire.encode(whole, "compact"), LAYOUTS)
+    assert packed != whole
+    assert is_same(packed, whole)
+    assert is_same(whole, packed)
+    for change in ({"scores": dict.fromkeys(LABELS, 0.2)}, {"labels": []}, {"calls": {}}, {"time": call(31)["time"]}):
+        assert not is_same(packed, whole | change)
+    assert not is_same(whole, call(30.123) | IDENTITY)
+    assert not is_same(call(1), call(1, score=0.5))
 
 
 def test_the_station_is_the_topics_and_not_the_payloads():

@@ -20,6 +20,10 @@ STALL_SECONDS = 30.0
 QUOTA_EXCEEDED = 0x97
 
 
+class Stalled(BrokerError):
+    """The connection is open, but nothing comes through."""
+
+
 class Sent(NamedTuple):
     topic: str
     row: Row | None
@@ -104,7 +108,7 @@ class Connection:
         if client.socket() is None or client.loop_misc():
             raise BrokerError(f"Lost the connection to {self._broker}.")
         if self.in_flight and not self._answers and self.silent_seconds > STALL_SECONDS:
-            raise BrokerError(f"{self._broker} has not answered for {STALL_SECONDS:g} s.")
+            raise Stalled(f"{self._broker} has not answered for {STALL_SECONDS:g} s.")
 
     def answers(self) -> Iterator[tuple[Sent, ReasonCode]]:
         """A broker that is over its quota halves the window, which then widens again with each answer."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import shutil
 import time
 from collections import Counter
@@ -31,14 +32,15 @@ class ExcerptStore:
         self.folder = folder
         self.added = 0
         self._tonight: Counter[str] = Counter()
-        self._last_added = 0.0
+        self._last_added = self._night_began = -math.inf
 
     def add(self, excerpt: Excerpt) -> bool:
         """False if there is no room: sound gives way to records."""
         call, payload = excerpt.call, excerpt.encode()
-        if time.monotonic() - self._last_added > _NIGHT_PAUSE_SECONDS:
-            self._tonight.clear()
-        self._last_added = time.monotonic()
+        now = time.monotonic()
+        if now - self._last_added > _NIGHT_PAUSE_SECONDS or now - self._night_began > _DAY_SECONDS:
+            self._tonight, self._night_began = Counter(), now
+        self._last_added = now
         turn = min(self._tonight[call.label], _FIRST_FEW)
         self._tonight[call.label] += 1
         path = self.folder / f"{turn}-{round(9999 * (1 - call.score)):04}-{call.id}.excerpt"
@@ -79,7 +81,7 @@ class ExcerptSender:
     @property
     def idle_seconds(self) -> float:
         waiting = self._retry_at - time.monotonic()
-        return waiting if waiting > 0 else float("inf")
+        return waiting if waiting > 0 else math.inf
 
     @property
     def is_idle(self) -> bool:

@@ -15,7 +15,7 @@ from pydantic_core import from_json
 
 from station.link import wire
 from station.link.client import BrokerError, Connector, backoff
-from station.link.delivery.connection import QUOTA_EXCEEDED, WINDOW, Connection, Wakeup
+from station.link.delivery.connection import QUOTA_EXCEEDED, WINDOW, Connection, Stalled, Wakeup
 from station.link.delivery.excerpts import ExcerptSender, ExcerptStore
 from station.link.delivery.messages import Mailbox, Message
 from station.link.delivery.outbox import Outbox, TellWriter
@@ -143,18 +143,19 @@ class Publisher:
         while not self._stopping:
             self._interrupt.clear()
             self._follow_journal()
-            began, delivered = None, self.state.delivered
+            began, stalled, delivered = None, False, self.state.delivered
             try:
                 client = self._connector.connect()
                 began = time.monotonic()
                 self._serve(Connection(client, broker, self._connector.receive_maximum, self._wakeup))
             except BrokerError as error:
+                stalled = isinstance(error, Stalled)
                 self._report(str(error))
             except Exception as error:  # Nothing that a peer sends may end this thread.
                 self._report(f"The connection to {broker} failed: {error!r}.")
             # A broker throws a station off when another connects under its id. An outage also refuses connections.
             short = began is not None and time.monotonic() - began < STEADY_SECONDS
-            self._short_connections = self._short_connections + 1 if short and self._live else 0
+            self._short_connections = self._short_connections + 1 if short and self._live and not stalled else 0
             self._show(failures=self.state.failures + 1)
             if not self.state.id_clash and began is not None and (not short or self.state.delivered > delivered):
                 delays = backoff()
@@ -165,7 +166,9 @@ class Publisher:
         self._outbox.save_progress()
         clash = self._live and (self._centre_sees_clash or self._short_connections >= CLASH_AFTER)
         if clash and not self.state.id_clash and not self._stopping:
-            log.warning("Another station seems to use the id %s. Give each its own.", self._settings.station_id)
+            log.warning(
+                "Another station seems to use the id %s. Give each its own station_id.", self._settings.station_id
+            )
         refill, through = self._outbox.refill, self._outbox.refill.through.get(self._journal.position.journal, 0)
         if changes or self.state[-4:] != (refill.heard_centre, clash, through, self._outbox.progress):
             changes |= {"heard_centre": refill.heard_centre, "id_clash": clash, "through": through}

@@ -20,15 +20,15 @@ class Refill:
 
     Health tells the centre where the current id ends. For an earlier id, and for a replay, which sends no health, the
     station asks by sending the id's last record again: the centre answers any record with a receipt for its id.
+
+    A centre that has lost its database shows it by holding less of an id than it did. So its word on earlier ids
+    counts only once it has confirmed some of the current one, which it goes on reporting.
     """
 
     def __init__(self, position: JournalPosition, send: Callable[[Record], None], live: bool, resend: bool) -> None:
         self.rows: Ranges = []
         self.is_whole = False  # Whether `rows` must not be packed.
         self.confirmed = 0 if resend else position.confirmed
-        if self.confirmed == position.base > 0:
-            # No receipt for a new id can show that the centre has lost the earlier ones, so the last is asked after.
-            self.confirmed -= 1
         self.heard_centre = False
         self.through = {position.journal: max(self.confirmed - position.base, 0)}
         self._send = send
@@ -39,7 +39,7 @@ class Refill:
         self._gap_starts: dict[str, int] = {}
         self._refill_at, self._refill_delays = 0.0, backoff()
         self._may_ask = position.confirmed > 0
-        self._ask_at, self._ask_delays = 0.0, backoff(CENTRE_SECONDS, 900.0)
+        self._ask_afresh(position)
 
     @property
     def due(self) -> float:
@@ -88,16 +88,28 @@ class Refill:
             self._ask_at = time.monotonic() + next(self._ask_delays)
             self._may_ask = self.heard_centre or self.confirmed > 0
 
+    def _is_watched(self, position: JournalPosition) -> bool:
+        return bool(self.through.get(position.journal) or not position.last_seq)
+
+    def _ask_afresh(self, position: JournalPosition) -> None:
+        """Unconfirm the end of the last confirmed id, so that the centre is asked whether it still has it."""
+        self.confirmed -= any(stretch.last == self.confirmed for stretch in position.earlier)
+        self._ask_at, self._ask_delays = 0.0, backoff(CENTRE_SECONDS, 900.0)
+
     def _confirm(self, own: list[Stretch], through: int, position: JournalPosition) -> None:
+        journal, start = own[0].journal, own[0].first - own[0].base
+        before = max(self.through.get(journal, 0), min(self.confirmed, own[-1].last) - own[-1].base)
+        if through < start <= before:
+            self.confirmed, self.through = 0, {}
+            self._ask_afresh(position)
+        elif journal == position.journal and through and not before:
+            self.through = {}
+            self._ask_afresh(position)
         for stretch in own:
-            if (row := stretch.base + through) < min(self.confirmed, stretch.last):
-                self.confirmed = row
-                if row < stretch.first:
-                    # The centre's database was lost or restored, so its word on earlier ids no longer holds either.
-                    self.confirmed, self.through = 0, {}
-                    self._ask_at, self._ask_delays = 0.0, backoff(CENTRE_SECONDS, 900.0)
-        self.through[own[0].journal] = through
-        for journal, base, first, last in position.stretches:
+            if stretch.base + through < stretch.last:
+                self.confirmed = min(self.confirmed, max(stretch.base + through, stretch.first - 1))
+        self.through[journal] = through
+        for journal, base, first, last in position.stretches if self._is_watched(position) else ():
             if last > self.confirmed and last >= position.first:
                 if (row := min(base + self.through.get(journal, 0), last)) >= first:
                     self.confirmed = max(self.confirmed, row)
@@ -125,7 +137,8 @@ class Refill:
         self._running, self._missing = set(self._missing), {}
 
     def _plan_question(self, position: JournalPosition, acked: int) -> None:
-        stretches = position.earlier if self._live else position.stretches
+        earlier = position.earlier if self._is_watched(position) else ()
+        stretches = earlier if self._live else (*earlier, position.stretches[-1])
         unconfirmed = [one for one in stretches if self.confirmed < one.last >= max(position.first, one.first)]
         unconfirmed = [one for one in unconfirmed if one.base + self.through.get(one.journal, 0) < one.last]
         self.rows = [[one.last, one.last] for one in unconfirmed if one.last <= acked]

@@ -270,7 +270,7 @@ class Journal:
             self._insert((record, True) for record in (*self.context.values(), *losses))
 
     def _migrate(self) -> bool:
-        """From format 1, which kept no list of earlier ids. Says whether its last clock record is of another boot."""
+        """From format 1, which kept no list of earlier ids. Says whether its newest record is of another boot."""
         db = self._open_db
         rows = db.execute("SELECT row, body, crc FROM records WHERE row <= ?", (self._draft.base,))
         self._move(
@@ -278,8 +278,10 @@ class Journal:
                 (row, from_json(body)) for row, body, crc in rows if storage.intact(body, crc)
             )
         )
-        clock = db.execute("SELECT body, crc FROM records WHERE type = 'clock' ORDER BY row DESC LIMIT 1").fetchone()
-        return bool(clock) and (not storage.intact(*clock) or from_json(clock[0]).get("boot") != identity.boot())
+        newest = db.execute("SELECT body, crc FROM records WHERE type != 'loss' ORDER BY row DESC LIMIT 1").fetchone()
+        if newest and not storage.intact(*newest):
+            raise Damaged("a record fails its checksum")
+        return bool(newest) and from_json(newest[0]).get("boot") not in (None, identity.boot())
 
     def _make_room(self, needed: int, changes: dict[str, Any]) -> None:
         disk_free = shutil.disk_usage(self.path.parent).free

@@ -16,6 +16,7 @@ from station.link.journal.storage import JournalPosition, Row
 from station.protocol.fields import Fields
 
 SUFFIX = "-tail"
+MAX_BYTES = 200_000  # Its batches are also held in memory.
 
 
 class Batch(NamedTuple):
@@ -30,19 +31,20 @@ class Tail:
 
     def __init__(self, journal: Path) -> None:
         self._file = Path(f"{journal}{SUFFIX}").open("ab", buffering=0)  # noqa: SIM115
-        self._usable = False  # Until it is cleared, it may end in half a line.
+        self._room = 0  # Until it is cleared, it may end in half a line.
 
     def append(self, batch: Batch) -> bool:
-        """False if the disk has no room for it. The journal may still have some of its own."""
+        """False if the tail or the disk has no room for it. The journal may still have some of its own."""
         header = [batch.commit, batch.changes, [row[:2] for row in batch.sent], [after for after, _ in batch.kept]]
         bodies = [*(row.body for row in batch.sent), *(body for _, body in batch.kept)]
         content = b"\t".join([to_json(header), *bodies])
         line = b"%08x%b\n" % (zlib.crc32(content), content)
-        try:
-            self._usable = self._usable and self._file.write(line) == len(line)
-        except OSError:
-            self._usable = False
-        return self._usable
+        with suppress(OSError):
+            if len(line) <= self._room and self._file.write(line) == len(line):
+                self._room -= len(line)
+                return True
+        self._room = 0
+        return False
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
@@ -50,7 +52,7 @@ class Tail:
     def clear(self) -> None:
         with suppress(OSError):
             self._file.truncate(0)
-            self._usable = True
+            self._room = MAX_BYTES
 
     def close(self) -> None:
         self._file.close()

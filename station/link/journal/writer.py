@@ -49,7 +49,7 @@ class Writer:
         self._repair: Repair | None = None
         self._progress = Progress()
         self._commit_due = self._sync_due = self._summary_due = math.inf
-        self._attempted = self._batched = self._written = self._synced = self._set_aside = -math.inf
+        self._attempted = self._batched = self._failing_since = self._synced = self._set_aside = -math.inf
         self._hurry = self._stopping = False
 
     @property
@@ -70,7 +70,6 @@ class Writer:
         except BaseException:
             self._disk.close()
             raise
-        self._written = time.monotonic()
         self._thread = threading.Thread(target=self._run, args=(on_batch,), name="journal", daemon=True)
         self._thread.start()
 
@@ -116,7 +115,7 @@ class Writer:
         self._thread.join(seconds)
 
     def _stuck(self) -> bool:
-        return self.error is not None and not self.in_memory and time.monotonic() - self._written > STUCK_SECONDS
+        return self.error is not None and not self.in_memory and time.monotonic() - self._failing_since > STUCK_SECONDS
 
     def _due(self) -> float:
         if self._stopping:
@@ -193,6 +192,8 @@ class Writer:
         message = f"Cannot write the journal {self._disk.path}: {getattr(error, 'strerror', None) or error}."
         if message != self.error and not is_damage(error):
             log.error("%s Records wait in memory.", message)
+        if not self.error:
+            self._failing_since = time.monotonic()
         self.error = message
 
     def _write(self) -> None:
@@ -220,22 +221,20 @@ class Writer:
             tally = None
         if dropped:
             entries.append((loss_record("queue", dropped), True))
-        commits = bool(self.error or self._hurry or self._stopping or not self._live)
-        commits |= now >= self._commit_due or len(batch) > BATCH / 10
+        commits = bool(self.error or self._hurry or self._stopping or not self._live or now >= self._commit_due)
         if commits or entries:
             (journal.commit if commits else journal.append)(entries, summary=tally, **delivered)
 
         with self._changed:
-            self._written = time.monotonic()
             for _ in batch:
                 self._queue.popleft()
             self.dropped -= dropped
-            settled = commits and progress == self._progress
-            self._commit_due = (
-                math.inf if settled else min(math.inf if commits else self._commit_due, now + COMMIT_SECONDS)
-            )
+            if commits:
+                self._commit_due = math.inf
+            if not commits or progress != self._progress:
+                self._commit_due = min(self._commit_due, now + COMMIT_SECONDS)
             if self._summary_due == summary_due and (ends_summary or (summary_due and tally is not before)):
-                self._summary_due = self._written + SUMMARY_IDLE_SECONDS if tally else math.inf
+                self._summary_due = now + SUMMARY_IDLE_SECONDS if tally else math.inf
         if commits:
             self._sync_due = math.inf
         elif entries:

@@ -16,7 +16,7 @@ from station.link.sender import Link
 from station.protocol.records import as_fields
 from tests.link.records import call, clip, deployment
 from tests.support.faults import RECORDS_A_SECOND, fault_run
-from tests.support.ledger import Ledger
+from tests.support.minimal_centre import MinimalCentre
 from tests.support.mosquitto import Mosquitto, Subscriber, until
 from tests.support.relay import Relay
 
@@ -103,12 +103,13 @@ def test_in_a_chorus_the_network_thread_wakes_once_for_each_call_and_still_sends
 ):
     monkeypatch.setattr(publisher, "DOZE_SECONDS", 600)
     monkeypatch.setattr(publisher, "CENTRE_SECONDS", 0)
+    dozes, wait = [], connection.Wakeup.wait
+    monkeypatch.setattr(connection.Wakeup, "wait", lambda *given: (dozes.append(True), wait(*given)))
     with Subscriber(broker.port) as heard, Link(settings(broker)) as link:
         for count in range(1, 6):
             link.send(call(count))
             until(lambda count=count: len(heard.json("call")) == count)
-        time.sleep(0.1)
-        assert link.figures()["backlog"] >= 1
+        until(lambda: len(dozes) >= 3)
     assert link.close().waiting == 0
 
 
@@ -124,7 +125,7 @@ def test_a_restart_sends_nothing_again_that_was_acknowledged(settings, broker):
 
 def test_a_stalled_link_is_given_one_window_and_then_replaced(settings, broker, monkeypatch):
     monkeypatch.setattr(connection, "STALL_SECONDS", 0.5)
-    with Ledger(broker.port) as centre, Relay(broker.port) as relay, Link(settings(relay)) as link:
+    with MinimalCentre(broker.port) as centre, Relay(broker.port) as relay, Link(settings(relay)) as link:
         until(lambda: link.figures()["connected"])
         relay.stall()
         send(link, range(500))
@@ -153,7 +154,7 @@ def test_what_the_broker_acknowledged_to_nobody_reaches_a_centre_that_comes_late
         send(link, range(1200))
         drained(link)
         assert link.figures()["unheard"] == 1200
-        with Ledger(broker.port) as centre:
+        with MinimalCentre(broker.port) as centre:
             link.publish_health({})
             until(lambda: link.figures()["confirmed"] == 1200)
     assert centre.records() == list(read_journal(state_dir))
@@ -174,14 +175,14 @@ def test_only_the_missing_ranges_are_sent_again_however_often_the_centre_asks(se
 
 def test_a_centre_that_asks_for_dropped_records_is_told_that_they_are_gone(settings, broker):
     with Link(settings(broker, journal_mb=1)) as link:
-        for batch in range(5):
-            send(link, range(1000 * batch, 1000 * batch + 1000))
+        while link.figures()["first_seq"] <= 100:
+            for start in range(60):
+                link.send(call(start, file="x" * 3000))
             drained(link)
         figures = link.figures()
         with Subscriber(broker.port, "anuran/v1/pond/loss") as heard:
             broker.publish(STORED, json.dumps({"journal": figures["journal"], "through": 0, "missing": [[1, 100]]}))
             (loss,) = until(lambda: heard.json("loss"))
-    assert figures["first_seq"] > 100
     assert loss.items() >= {"reason": "expired", "first_seq": 1, "last_seq": 100}.items()
     assert link.close().lost == 0
 
@@ -210,7 +211,7 @@ def test_replay_goes_on_without_a_broker_and_the_next_one_sends_the_backlog(sett
     send(link, range(5))
     assert str(link.close()) == f"Records sent: 0. Still waiting in {state_dir}: 5; the next run sends them."
     broker.start()
-    with Subscriber(broker.port) as heard, Ledger(broker.port):
+    with Subscriber(broker.port) as heard, MinimalCentre(broker.port):
         link = Link(settings(broker), live=False)
         link.publish_health({})
         link.send(call(5), block=True)
@@ -223,12 +224,12 @@ def test_replay_goes_on_without_a_broker_and_the_next_one_sends_the_backlog(sett
 def test_replay_does_not_leave_before_a_lost_tail_is_refilled(settings, broker, monkeypatch):
     monkeypatch.setattr(refill, "CENTRE_SECONDS", 0.2)
     link = Link(settings(broker), live=False)
-    with Ledger(broker.port):
+    with MinimalCentre(broker.port):
         send(link, range(3))
         until(lambda: link.figures()["confirmed"] == 3)
     send(link, range(3, 6))
     drained(link)
-    with Ledger(broker.port) as centre:
+    with MinimalCentre(broker.port) as centre:
         assert link.close(patience=30).unconfirmed == 0
     assert starts(centre.records()) == list(range(6))
 
@@ -259,7 +260,7 @@ def test_a_metered_link_sends_one_kind_in_compact_form_and_journals_the_rest(
     settings, broker, state_dir, send_only, kind
 ):
     made = [deployment(), call(1), clip(0), call(11), clip(10)]
-    with Subscriber(broker.port, "anuran/v1/pond/c") as heard, Ledger(broker.port) as centre:
+    with Subscriber(broker.port, "anuran/v1/pond/c") as heard, MinimalCentre(broker.port) as centre:
         with Link(settings(broker, send=send_only)) as link:
             for record in made:
                 link.send(record)
@@ -272,7 +273,7 @@ def test_a_metered_link_sends_one_kind_in_compact_form_and_journals_the_rest(
 
 
 def test_a_clip_that_the_centre_cannot_unpack_is_refilled_in_full(settings, broker):
-    with Ledger(broker.port) as centre, Link(settings(broker, send="clips")) as link:
+    with MinimalCentre(broker.port) as centre, Link(settings(broker, send="clips")) as link:
         link.send(clip(0))
         link.send(deployment(model="the-next-one"))
         until(lambda: link.figures()["confirmed"] == 2)

@@ -23,7 +23,7 @@ from station.link.sender import Link
 from station.protocol.records import as_fields
 from tests.link.records import call, clip, deployment
 from tests.support.faults import fill, small_disk
-from tests.support.ledger import Ledger
+from tests.support.minimal_centre import MinimalCentre
 from tests.support.mosquitto import Subscriber, until
 from tests.support.records import BOOT, DUSK
 
@@ -159,9 +159,10 @@ def test_the_quota_drops_kept_records_before_unsent_ones_and_says_so(small_journ
 
 def test_unsent_records_dropped_for_the_quota_are_counted_and_published(settings, state_dir, broker):
     report = write(settings(journal_mb=1), [deployment(), *map(call, range(6000))])
-    with Ledger(broker.port) as centre:
-        write(settings(broker), [])
-        until(lambda: len(centre.records()) >= len(list(read_journal(state_dir))))
+    with MinimalCentre(broker.port) as centre, Link(settings(broker), live=False) as link:
+        held = len(list(read_journal(state_dir)))
+        until(lambda: centre.count >= held and not link.figures()["backlog"], 60)
+        link.close(patience=0)
     arrived = centre.records()
     gone = [
         seq
@@ -298,7 +299,7 @@ def test_what_can_be_read_of_a_damaged_backlog_arrives_once_and_the_rest_is_coun
         del content[at // 4096 * 4096 :]
     path.write_bytes(content)
 
-    with Ledger(broker.port) as centre, Link(settings(broker)) as link:
+    with MinimalCentre(broker.port) as centre, Link(settings(broker)) as link:
         until(lambda: any(record["type"] == "loss" for record in centre.records()))
         link.send(call(600))
         until(lambda: any(record.get("start") == 600 for record in centre.records()))

@@ -74,7 +74,8 @@ def test_what_memory_cannot_hold_is_counted_and_the_rest_is_sent_later(settings,
         until(lambda: link.figures()["lost"] and not link.figures()["queued"])
         card.clear()
     saved = starts(read_journal(state_dir))
-    assert saved == list(range(link.close().lost, 600))
+    assert saved == list(range(600 - len(saved), 600))
+    assert link.close().lost == next(read_journal(state_dir))["seq"] - 1 >= 600 - len(saved)
     broker.start()
     with Subscriber(broker.port) as heard, Link(settings(broker)):
         until(lambda: starts(heard.json("call")) == saved)

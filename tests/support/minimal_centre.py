@@ -9,7 +9,7 @@ from station.protocol import topics
 from tests.support.mosquitto import Subscriber
 
 
-class Ledger(Subscriber):
+class MinimalCentre(Subscriber):
     """`held` maps journal and seq to a record. `conflicts` lists records that came again with other content."""
 
     def __init__(self, port, station="pond", every=0.1, keepalive=60):
