@@ -62,7 +62,8 @@ class Calendar:
 
 def calendars(by_site: Mapping[str, list[Season]]) -> dict[int, Calendar]:
     """By first month, an axis that fits the nights of all the seasons that begin in it."""
-    ends, years = defaultdict(list), {}
+    ends: dict[int, list[int]] = defaultdict(list)
+    years = {}
     for season in (season for seasons in by_site.values() for season in seasons):
         new_year = date(season.year, season.first_month, 1)
         ends[season.first_month] += [(season.nights[end].night - new_year).days for end in (0, -1)]
