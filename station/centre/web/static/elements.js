@@ -10,7 +10,8 @@ export function element(name, className, ...children) {
 export function announce(className, title, sentences = []) {
   const close = element("button", "", "Close");
   const list = element("ul", "", ...sentences.map((sentence) => element("li", "", sentence)));
-  const toast = element("div", className, element("div", "", element("b", "", title), list), close);
+  list.tabIndex = sentences.length > 1 ? 0 : -1; // A long one scrolls.
+  const toast = element("div", className, element("b", "", title), close, list);
   close.addEventListener("click", () => toast.remove());
   document.getElementById("toast").replaceChildren(toast);
 }
