@@ -11,7 +11,7 @@ from station.features.spectrograms import decibels, short_time_power
 
 COLUMNS = 1200
 WINDOW_SECONDS = 0.016  # Short enough to part a natterjack's pulses.
-HZ_A_ROW = 15.625
+HZ_A_ROW = 31.25
 SHOWN_DB = 55
 
 # From silence to the loudest sound. Lightness rises all the way, so the picture needs no colour vision.
