@@ -1,12 +1,11 @@
 """A real browser, used as a person uses it."""
 
-import base64
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from selenium import webdriver
-from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.by import By
 
 from tests.support import missing, program
@@ -34,8 +33,8 @@ class Browser:
         self.driver = driver
         self.open, self.script = driver.get, driver.execute_script
 
-    def resize(self, width, height, scale=1):
-        metrics = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
+    def resize(self, width, height):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
     def find(self, selector):
@@ -54,12 +53,19 @@ class Browser:
     def press(self, *keys):
         webdriver.ActionChains(self.driver, duration=0).send_keys(*keys).perform()
 
-    def double_click(self, selector, apart=0.15):
-        """Two clicks on one spot of the screen, whatever has come to lie there by the second."""
-        self.script("arguments[0].scrollIntoView({block: 'center'})", target := self.find(selector))
-        actions = ActionBuilder(self.driver, duration=0)
-        actions.pointer_action.move_to(target).click().pause(apart).click()
-        actions.perform()
+    def double_click(self, selector, as_taps=False):
+        """Two clicks on one spot, whatever has come to lie there by the second. Taps are not counted as a pair.
+
+        They are dated 0.15 s apart, however long a busy machine takes to deliver them.
+        """
+        self.script("arguments[0].scrollIntoView({block: 'center'})", self.find(selector))
+        (box,), now = self.each(selector, "e.getBoundingClientRect()"), time.time()
+        spot = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2, "button": "left"}
+        for count, moment in (1, now), (1 if as_taps else 2, now + 0.15):
+            time.sleep(max(0, moment - time.time()))
+            for kind in "mousePressed", "mouseReleased":
+                event = spot | {"type": kind, "clickCount": count, "timestamp": moment}
+                self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", event)
 
     def errors(self):
         """What the page has logged since the last call."""
@@ -76,9 +82,3 @@ class Browser:
         return [
             f"{fault['id']}: {fault['nodes'][0]['html']} {fault['nodes'][0]['failureSummary']}" for fault in serious
         ]
-
-    def screenshot(self, path, whole=True):
-        height = self.script("return document.documentElement.scrollHeight" if whole else "return innerHeight")
-        clip = {"x": 0, "y": 0, "width": self.script("return innerWidth"), "height": height, "scale": 1}
-        shot = self.driver.execute_cdp_cmd("Page.captureScreenshot", {"captureBeyondViewport": whole, "clip": clip})
-        Path(path).write_bytes(base64.b64decode(shot["data"]))

@@ -26,6 +26,7 @@ SPAIN = {"latitude": 37.0, "longitude": -6.4, "timezone": "Europe/Madrid"}
 CAPE = {"timezone": "Africa/Johannesburg"}
 LONG_ID = "simulated-pond_behind_the_second_pumping_station_north_bank_0064"
 WELL = {"microphone": "listening", "clock_set": True, "disk_free_mb": 21_400, "battery_v": 12.7, "model": "simulated-1"}
+WELL["interval_s"] = 86_400  # So that it stays online for as long as any test runs.
 
 
 @cache

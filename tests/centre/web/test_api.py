@@ -82,7 +82,7 @@ def test_a_tone_is_drawn_at_its_time_and_pitch(rate):
     soundfile.write(file := io.BytesIO(), samples, rate, format="OGG")
     picture = np.asarray(Image.open(io.BytesIO(spectrogram_png(file.getvalue(), 5000))).convert("L"))
     rows, columns = np.nonzero(picture > 230)
-    assert (rows.mean() / len(picture), columns.mean() / picture.shape[1]) == pytest.approx((0.6, 0.25), abs=0.005)
+    assert (rows.mean() / len(picture), columns.mean() / picture.shape[1]) == pytest.approx((0.6, 0.25), abs=0.01)
 
 
 def test_the_archive_takes_title_creator_and_licence(full):

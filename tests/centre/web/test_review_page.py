@@ -138,7 +138,7 @@ def test_on_a_phone_without_vorbis_a_tap_starts_the_sound_and_a_double_tap_answe
 
         boxes = browser.each(".answers button", "e.getBoundingClientRect()")
         assert all(box["height"] >= 44 and box["width"] >= 90 and box["bottom"] <= PHONE[1] for box in boxes)
-        browser.double_click("[data-action=yes]")
+        browser.double_click("[data-action=yes]", as_taps=True)
         until(lambda: browser.texts("#log p"))
         assert len(browser.texts("#log li")) == len(reviews(address)) == 1
         assert browser.each(".answers button", "e.getBoundingClientRect().height") == [box["height"] for box in boxes]

@@ -196,7 +196,7 @@ desk.addEventListener("click", (event) => {
     // Space replays, but would press a button that kept the focus.
     if (byPointer) pressed.blur();
     // The second half of a double tap would answer for a call that nobody has heard yet.
-    if (!byPointer || performance.now() - shownAt > DOUBLE_TAP_MS) ACTIONS[pressed.dataset.action]();
+    if (!byPointer || event.timeStamp - shownAt > DOUBLE_TAP_MS) ACTIONS[pressed.dataset.action]();
   }
 });
 
