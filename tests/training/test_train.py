@@ -1,5 +1,7 @@
 """Training on synthetic callers, whose calls stand at known times."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -12,7 +14,7 @@ from station.detect.verifier import SleepingNetwork
 from station.errors import StationError
 from station.features.extractor import FeatureSettings, extract
 from station.training.data.dataset import Recording, Span, load_dataset
-from station.training.data.sources import load_sources
+from station.training.data.sources import MOST_CALL_SECONDS, PIECE_SECONDS, _choose_pieces, load_sources
 from station.training.recipes import mlp
 from station.training.recipes.export import sklearn_frame_model
 from station.training.recipes.framewise.methods import construct
@@ -21,7 +23,7 @@ from station.training.recipes.networks import recipe as fit
 from station.training.recipes.networks.layers import Networks
 from station.training.recipes.networks.weights import as_bundle
 from station.training.synthesis.scenes import SceneGenerator
-from station.training.train import Options, train
+from station.training.train import Options, _start, train
 from tests.support import station
 from tests.support.sounds import NUISANCES, detect, nuisance
 
@@ -121,7 +123,8 @@ def test_streamed_onnx_scores_match_pytorch():
 
 
 def test_a_user_with_four_files_and_no_background_gets_a_model_that_keeps_quiet(table, tmp_path):
-    done = station("train", table, "--output", tmp_path / "model", "--steps", 100)
+    done = station("train", table, "--output", tmp_path / "model", "--steps", 60, "--batch", 8)
+    assert "will not know Alytes obstetricans" in done.stderr
     assert "starts from the default model" in done.stderr
     assert "record 20 minutes" in done.stderr
     assert "'=Ana" in (tmp_path / "model/credits.csv").read_text()
@@ -160,3 +163,23 @@ def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path, monk
         assert train(recordings, tmp_path / "broken", options).id == unbroken.id
     assert "Resuming at step 3" in caplog.text
     assert not list((tmp_path / "broken").glob("checkpoint*"))
+
+
+def test_weights_from_another_rate_are_never_started_from(table):
+    recordings = load_dataset(table)
+    assert _start(recordings, Options())
+    assert _start(recordings, Options(rate=32_000)) is None
+    with pytest.raises(StationError, match="other frequencies"):
+        _start(recordings, Options(rate=32_000, start="default"))
+
+
+def test_64_labels_share_the_sound_that_is_held_in_memory():
+    recordings = [Recording(Path(f"{n}.wav"), (f"frog {n % 64}",), group=str(n), seconds=3600) for n in range(128)]
+    chosen = _choose_pieces(recordings, np.random.default_rng(0))
+    assert len({recording.labels for recording in chosen}) == 64
+    assert sum(map(len, chosen.values())) * PIECE_SECONDS < 1.1 * MOST_CALL_SECONDS
+
+
+def test_background_alone_points_to_extend(tmp_path):
+    with pytest.raises(StationError, match="--extend default"):
+        train([Recording(tmp_path / "a.wav")], tmp_path, Options())
