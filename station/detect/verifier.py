@@ -16,7 +16,7 @@ Floats = NDArray[np.float32]
 
 _WAKING_FRAMES = 4 * FRAMES_PER_SECOND  # How much of the past the network hears when it wakes.
 _SURE_LOGIT = 3.0
-_SETTLED_FRAMES = 30 * FRAMES_PER_SECOND  # For this long after a sure call, its label needs no second opinion,
+_SETTLED_FRAMES = 120 * FRAMES_PER_SECOND  # For this long after a sure call, its label needs no second opinion,
 _LONGEST_PAUSE = 5 * FRAMES_PER_SECOND  # as long as its calls keep coming.
 _SUPPORT_FRAMES = 10 * FRAMES_PER_SECOND
 _SUPPORT_WEIGHT, _WEAKEST_SUPPORT = 0.6, -1.0

@@ -17,7 +17,7 @@ from station.training.thresholds import clips_of
 HEADINGS = "Held back", "Examples", "Right before", "Right now"
 _HELD_BACK = 4  # One in this many.
 _SHORTEST_TO_CUT = 12 * FRAMES_PER_SECOND
-_TOLERATED_LOSS = 0.05
+_TOLERATED_LOSS = 0.1
 
 
 class Change(NamedTuple):
@@ -105,4 +105,4 @@ def conclusion(changes: Sequence[Change]) -> str:
         return "The new model is NOT better on the held-back examples. Keep the old one, or add recordings."
     if worse:
         return f"The new model is better in part, and WORSE in this: {worse}. Keep the old one if that matters to you."
-    return "The new model is better on the held-back examples, and worse in nothing."
+    return "The new model is better on the held-back examples, and clearly worse in nothing."

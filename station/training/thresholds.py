@@ -27,6 +27,7 @@ _TAIL_SHARE, _OWN_TAIL_SHARE = 0.003, 0.01
 _USUAL_START, _USUAL_CLIPS = 1.0, 100
 _USUAL_SPREAD, _USUAL_VALUES = 0.9, 30
 _GREATEST_EXCESS = 2  # One odd bird must not make every label deaf.
+_ADDED_LABEL_RATE = 0.015  # Of a label that was added from two recordings and no background, as measured once.
 _PLAIN_THRESHOLDS = 0.65, 0.8
 
 
@@ -57,17 +58,21 @@ def calibrate(model: Model, backgrounds: Sequence[Source], base: Model | None = 
         rates = ((by_speed[0] >= thresholds).sum(axis=0) + 1) / (clips + 2)
         return _described(model, thresholds, rates if clips >= _FEWEST_CLIPS else None)
 
-    starts, spread = _tails(logit(scores.clip(1e-4, 1 - 1e-4)))
+    evidence = logit(scores.clip(1e-4, 1 - 1e-4))
+    starts, spread = _tails(evidence)
     slope = base.verifier.slope if base and base.verifier else round(1 / spread, 3)
     offsets = logit(THRESHOLD) - np.log(_TAIL_SHARE / FALSE_RATE) - slope * starts
-    thresholds, rates = np.full(len(offsets), THRESHOLD), np.full(len(offsets), FALSE_RATE)
+    thresholds = np.full(len(offsets), THRESHOLD)
+    # Where a sound fools the model too well for any scale to help, the centre must be told the rate as it is.
+    rates = np.maximum((slope * evidence[:clips] + offsets >= logit(THRESHOLD)).sum(axis=0) / max(clips, 1), FALSE_RATE)
     if base and base.verifier:
+        rates = np.maximum(rates, min(1 / (clips + 2), _ADDED_LABEL_RATE))
         for index, label in enumerate(base.labels):
             offsets[index], thresholds[index] = base.verifier.offsets[label], base.thresholds[label]
+            rates[index] = (base.false_rates or {}).get(label, 0)
     verifier = {"step": model.verifier.step, "delay": model.verifier.delay, "slope": slope}
     verifier |= {"offsets": dict(zip(model.labels, offsets.round(3).tolist(), strict=True))}
-    unchanged = base and base.labels == model.labels
-    known = base.false_rates if base and unchanged else clips >= _FEWEST_CLIPS
+    known = base.false_rates if base else clips >= _FEWEST_CLIPS
     return _described(model, thresholds, rates if known else None) | {"verifier": verifier}
 
 

@@ -28,7 +28,8 @@ def test_a_background_that_sounds_like_a_species_makes_its_label_stricter(data):
     plain, fooled = calibrate(raw, [hiss] * 30), calibrate(raw, [hiss] * 28 + [mimic] * 2)
     before, after = plain["verifier"]["offsets"], fooled["verifier"]["offsets"]
     assert after["Epidalea calamita"] < before["Epidalea calamita"] - 0.5
-    assert fooled["false_rates"] == dict.fromkeys(model.labels, pytest.approx(FALSE_RATE, rel=0.01))
+    assert plain["false_rates"] == dict.fromkeys(model.labels, pytest.approx(FALSE_RATE, rel=0.01))
+    assert fooled["false_rates"]["Epidalea calamita"] == pytest.approx(2 / 30, abs=1e-5)
     assert calibrate(raw, [hiss] * 5)["false_rates"] is None
 
 
