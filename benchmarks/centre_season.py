@@ -67,7 +67,7 @@ def trial(rng, deployment, species, scores, burst, one_score):
         detections += [Detections(species, night, band, count, count, max(heard)) for band, count in bands.items()]
     listened = deployment.listening_for([species], deployment.model)
     efforts = [Effort(listened, night, HOURS, CLIPS, 10.0 * CLIPS) for night in nights]
-    *before, male = judge_site(SiteEvidence(SITE, efforts, detections, [], [], [])).species[species].nights
+    *before, male = judge_site(SiteEvidence(SITE, efforts, detections, [], [], [], [])).species[species].nights
     return male.verdict, any(night.calling for night in before)
 
 

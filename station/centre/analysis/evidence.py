@@ -13,6 +13,9 @@ from station.protocol.labels import species_of
 # Recordings with no known time are judged together, as if they were this night.
 UNDATED = date.min
 
+# In an hour, a species is busier than another if it has this many times the positive clips.
+BUSIER_RATIO = 1.5
+
 Answer = Literal["confirmed", "rejected", "unsure"]
 
 
@@ -74,6 +77,14 @@ class Detections(NamedTuple):
     best: float
 
 
+class DetectedHour(NamedTuple):
+    label: str
+    night: date
+    hour: int
+    clips: int
+    calls: int
+
+
 class Pitch(NamedTuple):
     """The sum of the pitches of a label's calls on one night, in one band of scores."""
 
@@ -101,13 +112,15 @@ class SiteEvidence(NamedTuple):
     excerpts: list[ExcerptEntry]
     reviews: list[Review]
     pitches: list[Pitch]
+    hours: list[DetectedHour]
 
 
 @dataclass(slots=True)
 class NightEvidence:
     """All that bears on one species on one night. `bands` counts positive clips, and the best excerpt comes first.
 
-    `peak_hz` is the mean pitch of the calls that scored highest.
+    `peak_hz` is the mean pitch of the calls that scored highest. `amid` counts the positive clips in hours with a
+    busier species, by that species.
     """
 
     efforts: list[Effort] = field(default_factory=list)
@@ -115,6 +128,7 @@ class NightEvidence:
     calls: int = 0
     best: float | None = None
     peak_hz: int | None = None
+    amid: dict[str, int] = field(default_factory=dict)
     labels: set[str] = field(default_factory=set)
     excerpts: list[ExcerptEntry] = field(default_factory=list)
     reviews: list[Review] = field(default_factory=list)
@@ -190,6 +204,7 @@ def by_species_and_night(evidence: SiteEvidence) -> dict[str, dict[date, NightEv
     for label, night, _, calls, hz_sum in sorted(evidence.pitches, key=lambda pitch: pitch.band):
         if called := found.get(species_of(label), {}).get(night):
             called.peak_hz = round(hz_sum / calls)
+    _note_busier_species(found, evidence.hours)
     for review in evidence.reviews:
         night = review.night or UNDATED
         # A night's review outlasts its records, which a later replay can move to another night.
@@ -203,3 +218,16 @@ def by_species_and_night(evidence: SiteEvidence) -> dict[str, dict[date, NightEv
             one.efforts = one.efforts or listening_for(None, efforts.get(night, []))
             one.reviews.append(review)
     return found
+
+
+def _note_busier_species(found: dict[str, dict[date, NightEvidence]], hours: list[DetectedHour]) -> None:
+    by_hour: dict[tuple[date, int], dict[str, int]] = defaultdict(dict)
+    for label, night, hour, clips, _ in hours:
+        if night in found.get(species := species_of(label), ()):
+            by_hour[night, hour][species] = by_hour[night, hour].get(species, 0) + clips
+    for (night, _), counts in by_hour.items():
+        busiest = max(counts, key=counts.__getitem__)
+        for species, clips in counts.items():
+            if counts[busiest] >= BUSIER_RATIO * clips:
+                amid = found[species][night].amid
+                amid[busiest] = amid.get(busiest, 0) + clips

@@ -8,7 +8,7 @@ from functools import reduce
 from operator import add
 from typing import NamedTuple
 
-from station.centre.analysis.evidence import listening_for
+from station.centre.analysis.evidence import DetectedHour, listening_for
 from station.centre.analysis.seasons import Season
 from station.centre.ingest.deployment import Deployment
 from station.protocol.labels import species_of
@@ -24,14 +24,6 @@ class ListenedHour(NamedTuple):
     seconds: float
     temperature_sum: float
     temperature_clips: int
-
-
-class DetectedHour(NamedTuple):
-    label: str
-    night: date
-    hour: int
-    clips: int
-    calls: int
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from station.centre.analysis.evidence import (
     UNDATED,
+    DetectedHour,
     Detections,
     Effort,
     ExcerptEntry,
@@ -16,7 +17,7 @@ from station.centre.analysis.evidence import (
     Site,
     SiteEvidence,
 )
-from station.centre.analysis.hours import DetectedHour, ListenedHour
+from station.centre.analysis.hours import ListenedHour
 from station.centre.database.tables import (
     deployments,
     detections,
@@ -64,7 +65,7 @@ def read_deployments(connection: Connection, site_ids: Collection[int]) -> dict[
 
 
 def read_evidence(connection: Connection, wanted: Collection[Site]) -> list[SiteEvidence]:
-    found = {site.id: SiteEvidence(site, [], [], [], [], []) for site in wanted}
+    found = {site.id: SiteEvidence(site, [], [], [], [], [], []) for site in wanted}
     used = read_deployments(connection, found)
     hour = listening.c
     sums = hour.clips, hour.seconds, hour.temperature_sum, hour.temperature_clips, hour.noise_sum, hour.noise_clips
@@ -81,6 +82,9 @@ def read_evidence(connection: Connection, wanted: Collection[Site]) -> list[Site
     query = select(band.deployment, *band[Detections._fields]).where(band.deployment.in_(used))
     for key, *values in connection.execute(query).all():
         found[used[key][0]].detections.append(Detections(*values))
+    query = select(positives.c.deployment, *positives.c[DetectedHour._fields]).where(positives.c.deployment.in_(used))
+    for key, *values in connection.execute(query.where(positives.c.clips > 0)).all():
+        found[used[key][0]].hours.append(DetectedHour(*values))
     for row in connection.execute(select(undated_listening).where(undated_listening.c.deployment.in_(used))):
         site, deployment = used[row.deployment]
         found[site].efforts.append(Effort(deployment, UNDATED, 1, row.clips, row.seconds))

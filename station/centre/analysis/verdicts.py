@@ -82,19 +82,29 @@ def judge_nights(species: str, nights: Mapping[date, NightEvidence]) -> list[Nig
         for mistake in _mistakes(species, night, one, _convincing(one, chances[night]))
     ]
     confirmed = {night: one for night, one in nights.items() if one.reviews and _is_confirmed(species, one.reviews)}
-    judged = []
-    for night, one in sorted(nights.items()):
-        doubted = bool(mistakes) and _convincing(one, chances[night])
-        like = _explaining_mistake(species, night, one, mistakes, confirmed) if doubted else None
-        judged.append(_judge(species, night, one, chances[night], like))
-    return judged
+    convincing = {night: one for night, one in nights.items() if _convincing(one, chances[night])}
+    doubts = {}
+    # One frog's chorus can pass for another's, until someone has heard the two together at this site.
+    together = {busier for one in confirmed.values() if _only_amid(one) for busier in one.amid}
+    for night, one in convincing.items():
+        if _only_amid(one) and (busier := max(one.amid, key=one.amid.__getitem__)) not in together:
+            doubts[night] = wording.amid(busier)
+    for night, one in convincing.items() if mistakes else ():
+        if like := _explaining_mistake(species, night, one, mistakes, confirmed):
+            doubts[night] = wording.like_rejected(like.night, night)
+    return [_judge(species, night, nights[night], chances[night], doubts.get(night)) for night in sorted(nights)]
+
+
+def _only_amid(evidence: NightEvidence) -> bool:
+    return sum(evidence.bands) - sum(evidence.amid.values()) < MIN_CLIPS
 
 
 def _convincing(evidence: NightEvidence, chance: float) -> bool:
     return chance <= CALLING_CHANCE and sum(evidence.bands) >= MIN_CLIPS
 
 
-def _judge(species: str, night: date, evidence: NightEvidence, chance: float, like: Mistake | None) -> Night:
+def _judge(species: str, night: date, evidence: NightEvidence, chance: float, doubt: str | None) -> Night:
+    """`doubt` is why a night that is strong enough to be calling must wait for a listen."""
     efforts, clips = evidence.efforts, evidence.clips
     seconds, positive = sum(effort.seconds for effort in efforts), min(sum(evidence.bands), clips)
     convincing = _convincing(evidence, chance)
@@ -110,8 +120,8 @@ def _judge(species: str, night: date, evidence: NightEvidence, chance: float, li
         verdict, reason = "quiet", f"Nothing was detected in {wording.duration(seconds)} of listening."
     elif heard and not following and _all_rejected(evidence, heard, convincing):
         verdict, review, reason = "rejected", heard[-1], wording.calls_rejected(heard)
-    elif like:
-        verdict, reason = "possible", f"{found}, but {wording.like_rejected(like.night, night)}."
+    elif doubt:
+        verdict, reason = "possible", f"{found}, but {doubt}."
     elif convincing:
         verdict, reason = "calling", f"{found}, which is more than false alarms explain."
     elif positive >= MIN_CLIPS:

@@ -31,6 +31,10 @@ def found(positive: int, clips: int, calls: int, best: float | None) -> str:
     return f"{positive:,} of {count(clips, 'clip')} {verb} positive, {scoring} {score}"
 
 
+def amid(busier: str) -> str:
+    return f"only amid more calling of {display_name(busier)}, which could pass for it, so it needs a listen"
+
+
 def like_rejected(rejected: date, night: date) -> str:
     if rejected == night:
         return "one of its calls was rejected, so it needs another listen"

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from station.atomic import atomic_path
-from station.centre.analysis.evidence import UNDATED, Detections, Effort, Site, SiteEvidence
-from station.centre.analysis.hours import DetectedHour, Hour, ListenedHour, species_hours
+from station.centre.analysis.evidence import UNDATED, DetectedHour, Detections, Effort, Site, SiteEvidence
+from station.centre.analysis.hours import Hour, ListenedHour, species_hours
 from station.centre.analysis.seasons import SiteFindings, judge_site
 from station.centre.export.source import Entry, Source
 from station.centre.ingest.context import History, Received, id_of
@@ -77,7 +77,7 @@ class _Journal:
             )
             for (_, deployment, night, hour), sums in tally.listening.items()
         ]
-        detected = [DetectedHour(*key[2:], sums.clips, sums.calls) for key, sums in tally.positives.items()]
+        detected = _detected_hours(tally)
         return {species: species_hours(species, listened, detected) for species in found.species}
 
     def secret(self) -> bytes:
@@ -111,6 +111,10 @@ class _Journal:
         return self._names.get((station, deployment))
 
 
+def _detected_hours(tally: Tally) -> list[DetectedHour]:
+    return [DetectedHour(*key[2:], sums.clips, sums.calls) for key, sums in tally.positives.items()]
+
+
 def _evidence(site: Site, tally: Tally) -> SiteEvidence:
     nights = defaultdict(list)
     for (_, deployment, night, _), sums in tally.listening.items():
@@ -122,7 +126,7 @@ def _evidence(site: Site, tally: Tally) -> SiteEvidence:
     efforts += [Effort(key[1], UNDATED, 1, **vars(sums)) for key, sums in tally.undated_listening.items()]
     detections = [Detections(*key[2:], **vars(sums)) for key, sums in tally.detections.items()]
     detections += [Detections(key[2], UNDATED, key[3], **vars(sums)) for key, sums in tally.undated_detections.items()]
-    return SiteEvidence(site, efforts, detections, [], [], [])
+    return SiteEvidence(site, efforts, detections, [], [], [], _detected_hours(tally))
 
 
 def _with_identity(records: Iterator[Fields]) -> Iterator[tuple[Fields, Received]]:

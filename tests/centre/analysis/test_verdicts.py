@@ -21,7 +21,7 @@ def judged(nights, schedule=CARD, site=SPAIN, rate=0.004):
     deployment, (hours, clips) = Deployment("m", (MIDWIFE,), (rate,), (0.7,)), schedule
     efforts = [Effort(deployment, night, hours, clips, 10.0 * clips) for night in nights]
     found = [Detections(MIDWIFE, night, band_of(score), 1, 1, score) for night in nights for score in nights[night]]
-    return judge_site(SiteEvidence(site, efforts, found, [], [], [])).species[MIDWIFE]
+    return judge_site(SiteEvidence(site, efforts, found, [], [], [], [])).species[MIDWIFE]
 
 
 def verdict(scores, schedule, **options):

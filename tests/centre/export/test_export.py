@@ -30,7 +30,7 @@ from tests.support.records import BOOT, DUSK, call, clip, deployment
 SITE = deployment() | {"latitude": 36.98765, "longitude": -6.44321}
 DAY = 86_400
 # Two nights of chorus, and a third with a few stray clips.
-NIGHTS = [clip(night * DAY + 10 * i, calls=int(night < 2 or i < 5)) for night in range(3) for i in range(220)]
+NIGHTS = [clip(night * DAY + 10 * i, calls=int(night < 2 or i < 2)) for night in range(3) for i in range(220)]
 
 
 def occurrences(source, tmp_path, **options):

@@ -77,6 +77,16 @@ def test_a_confirmed_night_clears_the_far_stronger_nights_near_it(survey):
     assert pond.verdicts() == ["rejected", "possible", "quiet", "possible", "calling", "confirmed"]
 
 
+def test_a_species_found_only_amid_a_busier_one_waits_until_the_two_are_heard_together(survey):
+    pond = Pond(survey).nights(CLEAR, CLEAR, CLEAR).nights(CLEAR * 3, CLEAR * 3, label=NATTERJACK)
+    hear(pond, 3, "confirmed")
+    assert pond.verdicts() == ["possible", "possible", "confirmed"]
+    assert pond.verdicts(NATTERJACK) == ["calling", "calling", "quiet"]
+    assert "only amid more calling of Natterjack toad" in pond.found().nights[0].reason
+    hear(pond, 1, "confirmed")
+    assert pond.verdicts() == ["confirmed", "calling", "confirmed"]
+
+
 def test_a_stray_false_call_does_not_cast_doubt_on_a_chorus(survey):
     pond = Pond(survey).nights((0.995, 0.995), CLEAR * 9, CLEAR)
     hear(pond, 1, "rejected")
