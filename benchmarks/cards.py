@@ -25,6 +25,9 @@ from station.centre.review.reviews import review_call
 from station.detect.model import Model
 from tests.support import STATION
 
+# The verdicts' rule was set on this fold, so the others are the test.
+TUNING_FOLD = "c"
+
 
 def arguments(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -108,9 +111,8 @@ def main():
     )
     for fold, results in by_fold.items():
         print(line(fold, results))
-    if len(by_fold) > 2:
-        first, *others = by_fold
-        print(line(f"all but {first}", [one for fold in others for one in by_fold[fold]]))
+    if len(others := [fold for fold in by_fold if fold != TUNING_FOLD]) > 1:
+        print(line(" and ".join(others), [one for fold in others for one in by_fold[fold]]))
 
 
 if __name__ == "__main__":

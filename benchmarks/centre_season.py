@@ -38,7 +38,7 @@ def real_scores(truth, database):
     """The deployment, and by species the false clips' rate, their scores, and each clear minute's positive scores."""
     engine = open_database(str(database))
     with engine.connect() as connection:
-        deployment = as_deployment(connection.execute(select(deployments)).all()[-1])
+        deployment = max(map(as_deployment, connection.execute(select(deployments))), key=lambda one: len(one.labels))
         clips = [json.loads(body) for body in connection.scalars(select(records.c.body).filter_by(type="clip"))]
     engine.dispose()
     with_frogs, positive = {row["file"] for row in truth}, defaultdict(list)
