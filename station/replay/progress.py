@@ -79,7 +79,7 @@ class Tally:
         for note in result.notes:
             self._notes[note] += 1
             if self._notes[note] <= NAMED_NOTES:
-                log.warning("%s: %s", result.input.path, note)
+                log.warning("%s", printable(f"{result.input.path}: {note}"))
         if start := result.context.start:
             self._offsets[start.tzinfo].add(start.utcoffset())
         if result.fault:
@@ -93,7 +93,7 @@ class Tally:
 
     def fault(self, message: str) -> None:
         self.failed += 1
-        log.error("%s", message)
+        log.error("%s", printable(message))
 
     def summarise(self) -> None:
         for note, count in self._notes.items():
@@ -126,6 +126,11 @@ class Tally:
     def _show(self, within_file: float) -> None:
         if self._bar is not None:
             self._bar.update(self._bytes + int(within_file) - self._bar.n)
+
+
+def printable(text: str) -> str:
+    """A file's name can hold bytes that are no text, and codes that would steer a terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _count(number: int, thing: str) -> str:

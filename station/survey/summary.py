@@ -11,6 +11,7 @@ from station.centre.analysis.seasons import SiteFindings, SpeciesFindings
 from station.centre.analysis.wording import duration
 from station.centre.review.queue import read_queue
 from station.protocol.labels import display_name
+from station.replay.progress import printable
 
 UNDATED_ADVICE = (
     "Some recordings have no known time, so they count in the species' totals and on no night. Run the survey again "
@@ -26,7 +27,7 @@ def summarise(connection: Connection, folder: Path) -> str:
         lines += [UNDATED_ADVICE, ""]
     lines += [read_queue(connection, limit=1).message, f"To listen: station review {shlex.quote(str(folder))}"]
     lines.append(f"The report: {folder / 'report.html'}")
-    return "\n".join(line if line.isprintable() else ascii(line)[1:-1] for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _site(site: SiteFindings) -> Iterator[str]:
