@@ -17,6 +17,7 @@ from station.training.thresholds import clips_of
 HEADINGS = "Held back", "Examples", "Right before", "Right now"
 _HELD_BACK = 4  # One in this many.
 _SHORTEST_TO_CUT = 12 * FRAMES_PER_SECOND
+_DOUBT = 0.5
 _TOLERATED_LOSS = 0.1
 
 
@@ -85,6 +86,11 @@ def compare(base: Model, model: Model, held: Sequence[Source], remembered: Mappi
             outcomes[what].append(
                 [all(label in allowed or species_of(label) in allowed for label in c.labels) for c in clips]
             )
+            if not source.picks:
+                # An excerpt lacks the calls that came before it, and so scores less than its call did in the field.
+                outcomes[f"Your background: clips that score under {_DOUBT}"].append(
+                    [all(s < _DOUBT for name, s in c.scores.items() if species_of(name) not in allowed) for c in clips]
+                )
             for label, picks in source.picks.items():
                 if picks.calling[frames].any():
                     outcomes[f"{label}: your clips found"].append([label in clip.labels for clip in clips])

@@ -27,7 +27,8 @@ _TAIL_SHARE, _OWN_TAIL_SHARE = 0.003, 0.01
 _USUAL_START, _USUAL_CLIPS = 1.0, 100
 _USUAL_SPREAD, _USUAL_VALUES = 0.9, 30
 _GREATEST_EXCESS = 2  # One odd bird must not make every label deaf.
-_ADDED_LABEL_RATE = 0.015  # Of a label that was added from two recordings and no background, as measured once.
+# A label that only the heads have learnt scores low on other animals. Its false rate is as measured without background.
+_ADDED_THRESHOLD, _ADDED_RATE = 0.5, 0.03
 _PLAIN_THRESHOLDS = 0.65, 0.8
 
 
@@ -62,11 +63,13 @@ def calibrate(model: Model, backgrounds: Sequence[Source], base: Model | None = 
     starts, spread = _tails(evidence)
     slope = base.verifier.slope if base and base.verifier else round(1 / spread, 3)
     offsets = logit(THRESHOLD) - np.log(_TAIL_SHARE / FALSE_RATE) - slope * starts
-    thresholds = np.full(len(offsets), THRESHOLD)
+    thresholds = np.full(len(offsets), _ADDED_THRESHOLD if base else THRESHOLD)
     # Where a sound fools the model too well for any scale to help, the centre must be told the rate as it is.
-    rates = np.maximum((slope * evidence[:clips] + offsets >= logit(THRESHOLD)).sum(axis=0) / max(clips, 1), FALSE_RATE)
+    rates = np.maximum(
+        (slope * evidence[:clips] + offsets >= logit(thresholds)).sum(axis=0) / max(clips, 1), FALSE_RATE
+    )
     if base and base.verifier:
-        rates = np.maximum(rates, min(1 / (clips + 2), _ADDED_LABEL_RATE))
+        rates = np.maximum(rates, min(1 / (clips + 2), _ADDED_RATE))
         for index, label in enumerate(base.labels):
             offsets[index], thresholds[index] = base.verifier.offsets[label], base.thresholds[label]
             rates[index] = (base.false_rates or {}).get(label, 0)

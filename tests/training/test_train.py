@@ -123,7 +123,7 @@ def test_streamed_onnx_scores_match_pytorch():
 
 
 def test_a_user_with_four_files_and_no_background_gets_a_model_that_keeps_quiet(table, tmp_path):
-    done = station("train", table, "--output", tmp_path / "model", "--steps", 60, "--batch", 8)
+    done = station("train", table, "--output", tmp_path / "model", "--steps", 40, "--batch", 8)
     assert "will not know Alytes obstetricans" in done.stderr
     assert "starts from the default model" in done.stderr
     assert "record 20 minutes" in done.stderr

@@ -52,7 +52,7 @@ def _examples(
     scenes: SceneGenerator, number: int, rng: np.random.Generator
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """A frame is taken as often as its least certain label allows."""
-    rows, targets, weights = scenes.scene(number)
+    rows, targets, weights, _ = scenes.scene(number)
     taken = rng.random(len(rows)) < weights.min(axis=1) * np.where(targets.any(axis=1), 1, 0.6)
     windows = construct("SW", rows[:, INPUTS], WINDOW)
     # The last column, for "no call", makes even one species a problem with several labels to scikit-learn.
