@@ -99,7 +99,8 @@ class Detector:
             self._voter.add(rows[:count], scores[:count], calls)
             found += calls
             if ending or not self._voter.room:
-                found.append(self._voter.close(self._verifier and self._verifier.close_clip(self._calls.unfinished())))
+                tally = self._verifier.close_clip(self._calls.unfinished()) if self._verifier else None
+                found.append(self._voter.close(tally))
             rows, scores = rows[count:], scores[count:]
         return found
 

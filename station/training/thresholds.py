@@ -73,7 +73,7 @@ def calibrate(model: Model, backgrounds: Sequence[Source], base: Model | None = 
         for index, label in enumerate(base.labels):
             offsets[index], thresholds[index] = base.verifier.offsets[label], base.thresholds[label]
             rates[index] = (base.false_rates or {}).get(label, 0)
-    verifier = {"step": model.verifier.step, "delay": model.verifier.delay, "slope": slope}
+    verifier: dict[str, Any] = {"step": model.verifier.step, "delay": model.verifier.delay, "slope": slope}
     verifier |= {"offsets": dict(zip(model.labels, offsets.round(3).tolist(), strict=True))}
     known = base.false_rates if base else clips >= _FEWEST_CLIPS
     return _described(model, thresholds, rates if known else None) | {"verifier": verifier}

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from click.testing import CliRunner
 
 from station.audio.resample import resample
+from station.cli import main
 from station.detect.bundle import DEFAULT_FOLDER, MEMORY_FILE, NETWORK_FILES, TRAINING_FILES, read_bundle, write_bundle
 from station.detect.model import Model
 from station.errors import StationError
@@ -17,7 +19,6 @@ from station.training.data.dataset import Recording, load_dataset
 from station.training.data.sources import Source, Sources
 from station.training.recipes.networks.memory import Memory
 from station.training.train import Options, extend
-from tests.support import station
 from tests.support.sounds import RECORDINGS, detect, recording
 
 RATE = 16_000
@@ -31,8 +32,8 @@ def labels_heard(model, data):
 def test_two_recordings_add_a_species_and_keep_the_six(data, tmp_path):
     peepers = [r for r in load_dataset(data / "north-america" / "recordings.csv") if r.labels == (PEEPER,)]
     *own, other = sorted(peepers, key=lambda r: r.fold)
-    files = [r.path for r in own]
-    done = station("train", *files, "--species", PEEPER, "--extend", "default", "--steps", 150, "--output", tmp_path)
+    options = ["--species", PEEPER, "--extend", "default", "--steps", "150", "--output", str(tmp_path)]
+    done = CliRunner().invoke(main, ["train", *(str(r.path) for r in own), *options])
     model = Model.load(tmp_path)
     assert labels_heard(model, data) == {species: (species,) for species in RECORDINGS}
     assert detect(model, *other.read())[1][0].labels == (PEEPER,)

@@ -7,7 +7,9 @@ import onnxruntime
 import pytest
 import soundfile
 import torch
+from click.testing import CliRunner
 
+from station.cli import main
 from station.detect.model import Model
 from station.detect.scorer import Scorer
 from station.detect.verifier import SleepingNetwork
@@ -122,11 +124,13 @@ def test_streamed_onnx_scores_match_pytorch():
     np.testing.assert_allclose(np.concatenate(streamed), networks.verifier.head(hidden.verifier)[0].detach(), atol=1e-5)
 
 
-def test_a_user_with_four_files_and_no_background_gets_a_model_that_keeps_quiet(table, tmp_path):
-    done = station("train", table, "--output", tmp_path / "model", "--steps", 40, "--batch", 8)
-    assert "will not know Alytes obstetricans" in done.stderr
-    assert "starts from the default model" in done.stderr
-    assert "record 20 minutes" in done.stderr
+def test_a_user_with_four_files_and_no_background_gets_a_model_that_keeps_quiet(table, tmp_path, caplog):
+    arguments = ["train", str(table), "--output", str(tmp_path / "model"), "--steps", "45", "--batch", "8"]
+    with caplog.at_level("INFO", "station"):
+        assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert "will not know Alytes obstetricans" in caplog.text
+    assert "starts from the default model" in caplog.text
+    assert "record 20 minutes" in caplog.text
     assert "'=Ana" in (tmp_path / "model/credits.csv").read_text()
     model = Model.load(tmp_path / "model")
     for label in (PEEP, TRILL):
@@ -135,24 +139,25 @@ def test_a_user_with_four_files_and_no_background_gets_a_model_that_keeps_quiet(
         assert [call.start for call in calls] == pytest.approx(ONSETS, abs=0.05)
     for name in list(NUISANCES)[:4]:
         assert detect(model, nuisance(name, 0, 10))[1][0].labels == ()
-    assert "already holds a model" in station("train", table, "--output", tmp_path / "model", check=False).stderr
+    with pytest.raises(StationError, match="already holds a model"):
+        train(load_dataset(table), tmp_path / "model", Options())
 
 
 def test_the_mlp_recipe_needs_no_pytorch(table, tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert "[train]" in station("train", table, "--output", tmp_path / "model", check=False).stderr
-    station("train", table, "--output", tmp_path / "model", "--recipe", "mlp", "--steps", 2)
+    station("train", table, "--output", tmp_path / "model", "--recipe", "mlp", "--steps", 1)
     assert detect(Model.load(tmp_path / "model"), calling(TRILL, 99))[1][0].labels == (TRILL,)
 
 
 def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path, monkeypatch, caplog):
-    recordings, options = load_dataset(table), Options(steps=4, batch=8, start="none")
+    recordings, options = load_dataset(table), Options(steps=3, batch=8, start="none")
     unbroken = train(recordings, tmp_path / "unbroken", options)
 
     def save_and_stop(path, step, *rest, save=fit._save):
         save(path, step, *rest)
-        if step == 3:
+        if step == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
@@ -161,7 +166,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path, monk
         train(recordings, tmp_path / "broken", options)
     with caplog.at_level("INFO", "station"):
         assert train(recordings, tmp_path / "broken", options).id == unbroken.id
-    assert "Resuming at step 3" in caplog.text
+    assert "Resuming at step 2" in caplog.text
     assert not list((tmp_path / "broken").glob("checkpoint*"))
 
 

@@ -176,7 +176,7 @@ class SceneGenerator:
         choice, known = rng.random(), len(self.sources.calls) + len(self.sources.backgrounds)
         if choice < 0.25 and self._called:
             label = self._called[rng.integers(len(self._called))]
-            source, fast = _draw(rng, self._callers[label], self._chances[label]), rng.integers(2)
+            source, fast = _draw(rng, self._callers[label], self._chances[label]), int(rng.integers(2))
             sound, _ = self._calls(rng, source, label, level, rng.random() < 0.25, far, 2.1 if fast else 1 / 2.1)
             return sound, known + 2 * source.number + fast
         if choice < 0.6 and self._strangers:

@@ -33,7 +33,7 @@ class Memory(NamedTuple):
         return Memory(self.context[indices], self.verifier[indices])
 
     def pack(self) -> bytes:
-        arrays = {}
+        arrays: dict[str, Tensor] = {}
         for name, values in self._asdict().items():
             low, step = values.amin(0), (values.amax(0) - values.amin(0)).clamp(min=1e-6) / 255
             arrays |= {name: ((values - low) / step).round().byte(), f"{name}_low": low, f"{name}_step": step}
