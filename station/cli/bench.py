@@ -7,7 +7,7 @@ import click
 
 from station.cli.run import model_option
 
-BLOCKS_MS = (10, 1000)
+BLOCKS_MS = (10, 800)
 
 
 @click.command()

@@ -17,7 +17,7 @@ model_option = click.option("--model", type=Path, metavar="DIR", help="A model b
 @click.command()
 @config_option
 @device_option
-@click.option("--block-ms", type=int, metavar="N", help="Wake every N ms; 1000 saves power.  [default: 10]")
+@click.option("--block-ms", type=int, metavar="N", help="Wake every N ms; 800 saves power.  [default: 10]")
 @model_option
 @click.option("--duration", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop after this long.")
 @link_options

@@ -117,7 +117,7 @@ def test_only_a_run_with_a_broker_a_state_folder_or_a_unit_keeps_a_journal(load,
 
 def test_the_example_is_valid_as_it_is_and_with_every_line_in_use(load):
     example = (ROOT / "deploy" / "station.toml").read_text()
-    assert load(example).audio.block_ms == 1000
+    assert load(example).audio.block_ms == 800
     assert len(load(re.sub(r"(?m)^# (\w+ = )", r"\1", example)).site.hours) == 2
 
 

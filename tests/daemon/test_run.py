@@ -209,7 +209,7 @@ def test_doctor_names_every_fault_at_once(microphone, tmp_path):
 
 def test_bench_reports_latency_cpu_share_and_headroom_for_both_block_sizes():
     runs = json.loads(station("bench", "--json", "--seconds", 1).stdout)["runs"]
-    assert [run["block_ms"] for run in runs] == [10, 1000]
+    assert [run["block_ms"] for run in runs] == [10, 800]
     for run in runs:
         assert run["frames"] >= 100 and run["latency_ms"]["p99"] > 0
         assert run["headroom"] == pytest.approx(100 / run["cpu_percent"], rel=0.1)
