@@ -22,8 +22,10 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(BIN)/mypy
-	$(foreach platform,win32 darwin,$(BIN)/mypy --platform $(platform) --cache-dir .mypy_cache/$(platform) $(PORTABLE) &&) true
+	$(MAKE) --no-print-directory --jobs 3 types-linux types-win32 types-darwin
+
+types-%:
+	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$* $(if $(filter linux,$*),,$(PORTABLE))
 
 setup: packages .venv/.test .venv/axe
 

@@ -286,7 +286,10 @@ def test_a_triggered_recording_gives_true_times_and_only_what_it_holds_is_listen
         Path("031300T.WAV"), np.concatenate([np.zeros(16000 * 600), toads, np.zeros(16000)]), [(1, 3), (600, 640)]
     )
     records = replay("031300T.WAV", *JSONL).records
-    assert [start - 600 for start, *_ in calls(records)] == pytest.approx([start for start, *_ in whole], abs=0.3)
+    # The recorder's blocks shift the frames, which can split or join one call.
+    starts = np.array([start - 600 for start, *_ in calls(records)])
+    assert abs(len(starts) - len(whole)) <= 1
+    assert max(np.abs(starts - start).min() for start, *_ in whole) < 0.3
     assert next(item["time"] for item in records if item["type"] == "call").startswith("2025-05-03T03:23:")
     assert sum(item["end"] - item["start"] for item in records if item["type"] == "clip") == pytest.approx(40, abs=0.1)
 

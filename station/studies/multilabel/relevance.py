@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
@@ -52,6 +54,11 @@ def predict_fold(
         smallest = np.bincount(halves[rows], minlength=2).min()
         if not smallest:  # With all its sure clips in one half, a label has nothing to be searched on.
             said.append(np.zeros((~training).sum(), bool))
+            continue
+        if classifier == "LogReg":  # It has nothing to search, and cannot learn from one class alone.
+            mixed = 0 < wanted[rows].mean() < 1
+            learner = clone(estimator) if mixed else DummyClassifier()
+            said.append(learner.fit(features[rows], wanted[rows]).predict(features[~training]))
             continue
         grid = dict(quick_grid if quick else full_grid)
         if "n_neighbors" in grid:

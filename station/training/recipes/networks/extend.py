@@ -17,6 +17,7 @@ from station.training.recipes.job import Job, Trained
 from station.training.recipes.networks.layers import Head, Networks
 from station.training.recipes.networks.losses import label_loss
 from station.training.recipes.networks.memory import MOST_MOMENTS, Memory, listen, moments
+from station.training.recipes.networks.recipe import flushing_denormals
 from station.training.recipes.networks.weights import as_bundle, start_from
 from station.training.synthesis.scenes import SceneGenerator
 
@@ -28,11 +29,11 @@ _MEMORY_WEIGHT = 1.0
 _HELD_BACK_SHARE = 5  # One remembered moment in this many is kept for judging the result.
 
 
+@flushing_denormals()
 def fit(job: Job) -> Trained:
     """The job's labels must begin with those of the bundle that it starts from."""
     assert job.start
     torch.manual_seed(job.seed)
-    torch.set_flush_denormal(True)
     base, labels = Model.load(job.start), job.sources.labels
     old, memory = Networks(len(base.labels)), Memory.read(job.start)
     start_from(old, job.start, heads=True)

@@ -6,6 +6,7 @@ It uses a GPU if PyTorch finds one.
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +93,19 @@ class _Pool:
         return slots, [*(part[slots].float() for part in self._parts[:-1]), self._parts[-1][slots]]
 
 
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Numbers near zero slow a training down. The setting holds for the whole thread, so it is put back."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@flushing_denormals()
 def fit(job: Job) -> Trained:
     torch.manual_seed(job.seed)
-    torch.set_flush_denormal(True)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     generator = SceneGenerator(job.sources, job.seed)
     networks = Networks(len(job.sources.labels))
