@@ -132,10 +132,10 @@ def measure(name, sound, block_ms, marks, broker):
             peak_kb, own_kb = (figure(process.pid, "status", name) for name in ("VmHWM", "RssAnon"))
         until(lambda: heard.json("status")[-1]["status"] == "offline")
     health, first_clip = heard.json("health")[-1], heard.json("clip")[0]
-    # What is written once, early in a run, must not be multiplied.
-    early_mark, early = (marks[0], costs[marks[0]][1]) if len(marks) > 1 else (0, 0)
-    written = costs[marks[-1]][1]
-    rate = (written - early) / (marks[-1] - early_mark)
+    written, in_a_night = costs[marks[-1]][1], None
+    if len(marks) > 1:  # What is written once, early in a run, must not be multiplied.
+        rate = (written - costs[marks[0]][1]) / (marks[-1] - marks[0])
+        in_a_night = round((written + rate * (NIGHT_SECONDS - marks[-1])) / 1e6)
     first_frame = first_clip["mono"] + max(block_ms / 1000, LOOK_AHEAD_SECONDS) + health["latency_ms"]["max"] / 1000
     return {
         "run": name,
@@ -145,7 +145,7 @@ def measure(name, sound, block_ms, marks, broker):
         "peak_memory_mb": round(peak_kb * 1024 / 1e6),
         "unshared_memory_mb": round(own_kb * 1024 / 1e6),
         "written_mb": round(written / 1e6, 2),
-        "written_mb_in_ten_such_hours": round((written + rate * (NIGHT_SECONDS - marks[-1])) / 1e6),
+        "written_mb_in_ten_such_hours": in_a_night,
         "first_frame_s": round(first_frame - launched, 2),
         "calls": len(heard.delays),
         "excerpts": sum(topic.endswith("/excerpt") for topic, _ in heard.messages),
