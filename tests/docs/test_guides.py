@@ -84,12 +84,12 @@ def test_a_card_leads_to_a_checked_list_and_its_reviews_to_a_new_model(tmp_path,
     assert Path("gbif.zip").exists()
 
     rng, time = np.random.default_rng(0), np.arange(8 * 16_000) / 16_000
-    Path("my-frogs/Hyla arborea").mkdir(parents=True)
-    for name in "my-frogs/Hyla arborea/ditch.wav", "my-frogs/Hyla arborea/quarry.wav", "other-pond.wav":
+    Path("my-frogs/Dryophytes cinereus").mkdir(parents=True)
+    for name in "my-frogs/Dryophytes cinereus/ditch.wav", "my-frogs/Dryophytes cinereus/quarry.wav", "other-pond.wav":
         calls = np.sin(2 * np.pi * rng.uniform(2300, 2500) * time) * (time % 0.4 < 0.1)
         soundfile.write(name, 0.1 * calls + rng.normal(0, 0.003, len(time)), 16_000)
     follow("teach.md")
-    assert "Hyla arborea" in Path("spring/history.csv").read_text("utf-8-sig")
+    assert "Dryophytes cinereus" in Path("spring/history.csv").read_text("utf-8-sig")
 
 
 @pytest.mark.parametrize("guide", ["fleet.md", "notebook.md"])
