@@ -24,7 +24,7 @@ def lengthen(card, times, folder):
     """Returns the hours of sound."""
     folder.mkdir()
     seconds = 0
-    for path in sorted(card.rglob("*.wav")):
+    for path in sorted(card.rglob("*.[wW][aA][vV]")):
         start = datetime.strptime(f"{path.stem[-15:]}Z", f"{NAME}%z")
         seconds += times * soundfile.info(path).duration
         for number in range(times):
