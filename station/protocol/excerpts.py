@@ -33,7 +33,7 @@ class Excerpt:
     def decode(cls, payload: bytes) -> "Excerpt":
         """Raises ValueError for anything that `encode` could not have made."""
         line, _, audio = payload.partition(b"\n")
-        about = validator(cls).validate_json(line, strict=True)
+        about = validator(Excerpt).validate_json(line, strict=True)
         if not about.call.id:
             raise ValueError("the excerpt's call has no id")
         if not audio.startswith(b"OggS") or audio[29:35] != b"vorbis" or len(audio) > MAX_AUDIO_BYTES:

@@ -180,4 +180,5 @@ def describe(pushed: str | None, report: str | None) -> UpdateStatus | None:
         summary = f"Update {pending} is pending."
     elif state.refusal:
         summary += f" {state.refusal.reason}"
-    return UpdateStatus(state.running, state.settings, pending, state.refusal and state.refusal.reason, summary)
+    refusal = state.refusal.reason if state.refusal else None
+    return UpdateStatus(state.running, state.settings, pending, refusal, summary)

@@ -144,7 +144,7 @@ class Stream(AudioInput):
                     # After a stall, the network hands over more at once than the ring holds.
                     while pacer.ring.nearly_full and not self._closing.wait(0.01):
                         pass
-                    samples = np.frombuffer(floats.planes[0], np.float32, floats.samples * channels)
+                    samples = np.frombuffer(memoryview(floats.planes[0]), np.float32, floats.samples * channels)
                     pacer.add(samples.reshape(-1, channels), frame.time, monotonic())
             if caught_up:  # Waking for every packet would cost more than the detector does.
                 self._closing.wait(self._block_ms / 4000)
