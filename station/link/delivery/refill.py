@@ -44,7 +44,7 @@ class Refill:
     @property
     def due(self) -> float:
         """When `plan` may next have something to do."""
-        return self._refill_at if self._missing else self._ask_at if self._may_ask else math.inf
+        return min(self._refill_at if self._missing else math.inf, self._ask_at if self._may_ask else math.inf)
 
     def hear(self, receipt: Receipt, retained: bool, position: JournalPosition) -> None:
         journal, stretches = receipt.journal, position.stretches
@@ -56,6 +56,8 @@ class Refill:
         missing: Ranges = []
         for first, last in receipt.missing:
             include(missing, first, last)
+        # What is gone has been answered. Counted as a gap that will not close, it would slow every other refill.
+        missing = without(missing, self._expired.get(journal, []))
         if self.rows and journal in self._running:
             # What the centre lacks behind a running refill may still be on its way.
             self.rows = without(self.rows, without([[one.first, one.last] for one in own], _rows(own, missing)))
@@ -68,11 +70,12 @@ class Refill:
 
     def plan(self, position: JournalPosition, sent: int, acked: int) -> None:
         """Fill `rows` if it is time, given the rows up to which all were sent, and acknowledged."""
-        if not self.rows and time.monotonic() >= self.due:
-            if self._missing:
-                self._plan_refill(position, sent)
-            else:
-                self._plan_question(position, acked)
+        now = time.monotonic()
+        if not self.rows and self._missing and now >= self._refill_at:
+            self._plan_refill(position, sent)
+        # A known gap must not put the question off: the records that would close it may lie in a lost tail.
+        if not self.rows and self._may_ask and now >= self._ask_at:
+            self._plan_question(position, acked)
 
     def advance(self, last: int) -> None:
         """The rows up to this one are on their way."""

@@ -1,5 +1,7 @@
 """The refill's reasoning, against a centre that may lose its database at any step."""
 
+import time
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -47,3 +49,24 @@ def test_whenever_the_centre_loses_everything_it_gets_everything_back(confirmed,
             refill.hear(centre.receipt(step), False, POSITION)
     assert centre.held == Centre(full=True).held
     assert refill.confirmed == 9
+
+
+def test_a_gap_that_will_not_close_does_not_hide_a_lost_tail():
+    """A broker drops what a slow centre has no room for, and the centre cannot know of records behind its last."""
+    position, told = JournalPosition("a", first=4, last=9, acked=9), []
+    refill = Refill(position, told.append, live=False, resend=False)
+    refill.hear(Receipt(journal="a", through=0, missing=[[1, 3]], last=6), False, position)
+    refill.plan(position, 9, 9)
+    assert [(loss.first_seq, loss.last_seq) for loss in told] == [(1, 3)]
+    assert refill.rows == [[9, 9]]
+
+
+def test_records_that_are_gone_do_not_put_off_the_refill_of_others():
+    position = JournalPosition("a", first=4, last=9, acked=9)
+    refill = Refill(position, print, live=True, resend=False)
+    for _ in range(8):
+        refill.hear(Receipt(journal="a", through=0, missing=[[1, 3]]), False, position)
+        refill._refill_at = 0
+        refill.plan(position, 9, 9)
+    refill.hear(Receipt(journal="a", through=0, missing=[[1, 3], [7, 8]]), False, position)
+    assert refill._refill_at < time.monotonic() + 2
