@@ -1,14 +1,13 @@
 """Which of a night's calls get an excerpt: the best, and a sample across the scores.
 
-The best show quickly whether a species was there. The sample shows at which score the model can be believed.
+The best show quickly whether a species was there. The sample, one call from each band of scores but the top one,
+shows at which score the model can be believed.
 """
 
-from bisect import bisect_right
-
+from station.protocol.bands import TOP_BAND, band_of
 from station.protocol.records import Call
 
 BEST = 3
-SCORE_STEPS = (0.6, 0.7, 0.8, 0.9)  # One call is sampled below each of these, and above the one before.
 APART_SECONDS = 4  # Calls closer than this would be the same sound twice.
 
 
@@ -31,7 +30,7 @@ class Choice:
     def wants(self, call: Call, moment: float) -> bool:
         if any(abs(moment - other) < APART_SECONDS for other, _ in (*self._best, *self._sample.values())):
             return False
-        return self._is_among_best(call) or self._open_step(call) is not None
+        return self._is_among_best(call) or self._open_band(call) is not None
 
     def keep(self, call: Call, moment: float) -> Call | None:
         """Note that a wanted call has its excerpt. Returns the call that it pushes out of the choice, if any."""
@@ -41,14 +40,14 @@ class Choice:
             if len(self._best) <= self._room:
                 return None
             passed_over = self._best.pop()
-        if (step := self._open_step(passed_over[1])) is None:
+        if (band := self._open_band(passed_over[1])) is None:
             return passed_over[1]
-        self._sample[step] = passed_over
+        self._sample[band] = passed_over
         return None
 
     def _is_among_best(self, call: Call) -> bool:
         return len(self._best) < self._room or (bool(self._best) and merit(call) > merit(self._best[-1][1]))
 
-    def _open_step(self, call: Call) -> int | None:
-        step = bisect_right(SCORE_STEPS, call.score)
-        return step if step < len(SCORE_STEPS) and step not in self._sample else None
+    def _open_band(self, call: Call) -> int | None:
+        band = band_of(call.score)
+        return band if band < TOP_BAND and band not in self._sample else None

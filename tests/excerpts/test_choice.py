@@ -1,7 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from station.excerpts.choice import APART_SECONDS, BEST, SCORE_STEPS, Choice
+from station.detect.model import Model
+from station.excerpts.choice import APART_SECONDS, BEST, Choice
+from station.protocol.bands import TOP_BAND
 from station.protocol.records import Call
 
 
@@ -21,15 +23,21 @@ def choose(scores, seconds_apart=10):
 def test_the_best_calls_are_kept_whatever_their_order_and_few_besides(scores):
     kept, _ = choose(scores)
     assert sorted(call.score for call in kept)[-BEST:] == sorted(scores)[-BEST:]
-    assert len(kept) <= BEST + len(SCORE_STEPS)
+    assert len(kept) <= BEST + TOP_BAND
 
 
-def test_a_chorus_gives_a_call_from_each_step_of_the_scores():
-    kept, wanted = choose([0.99] * 500 + [0.55, 0.65, 0.75, 0.85] * 100)
-    assert [call.score for call in kept] == [0.99, 0.99, 0.99, 0.55, 0.65, 0.75, 0.85]
+def test_a_chorus_gives_a_call_from_each_band_of_the_scores():
+    kept, wanted = choose([0.999] * 500 + [0.55, 0.65, 0.75, 0.85, 0.96] * 100)
+    assert [call.score for call in kept] == [0.999, 0.999, 0.999, 0.55, 0.75, 0.85, 0.96]
     assert wanted == 7
 
 
+def test_the_scores_that_the_default_model_reports_are_sampled():
+    lowest = min(Model.load().thresholds.values())
+    kept, _ = choose([1.0] * BEST + [lowest + (1 - lowest) * step / 100 for step in range(100)])
+    assert len(kept) >= BEST + 4
+
+
 def test_the_same_seconds_are_not_kept_twice():
-    kept, _ = choose([0.99] * 20, seconds_apart=1)
+    kept, _ = choose([0.999] * 20, seconds_apart=1)
     assert [call.start for call in kept] == [0, APART_SECONDS, 2 * APART_SECONDS]

@@ -66,10 +66,10 @@ def hear(tmp_path, monkeypatch):
 
 
 def test_a_night_keeps_its_best_and_a_sample_across_midnight_and_a_restart(hear):
-    assert hear([(0, 0.91), (1, 0.95), (2, 0.55), (3, 0.56), (4, 0.9)])[0] == [0.91, 0.95, 0.55]
+    assert hear([(0, 0.91), (1, 0.95), (2, 0.55), (3, 0.56), (4, 0.6)])[0] == [0.91, 0.95, 0.55]
     sent, files = hear([(6, 0.57), (7, 0.97), (8, 0.75), (24, 0.5)])
     assert sent == [0.97, 0.75, 0.5]
-    assert files == [("02", 0.55), ("02", 0.75), ("02", 0.95), ("02", 0.97), ("03", 0.5)]
+    assert files == [("02", 0.55), ("02", 0.75), ("02", 0.91), ("02", 0.95), ("02", 0.97), ("03", 0.5)]
 
 
 def test_the_call_after_one_with_speech_goes_at_once_but_long_talk_is_looked_at_seldom(tmp_path, monkeypatch):
@@ -86,7 +86,7 @@ def test_what_release_0_1_saved_counts_among_the_nights_best(hear, tmp_path):
     (folder := tmp_path / "audio/2027-04-02/Bufo bufo").mkdir(parents=True)
     (folder / "20270402T200000.000Z_0.99_12dB.wav").touch()
     (folder / "20270402T201000.000Z_0.93_-2dB_clock-unset.wav").touch()
-    assert hear([(0, 0.92), (1, 0.95)]) == ([0.95], [("02", 0.95), ("02", 0.99)])
+    assert hear([(0, 0.95), (1, 0.92)]) == ([0.95], [("02", 0.93), ("02", 0.95), ("02", 0.99)])
 
 
 @pytest.mark.parametrize("send_audio", [True, False])
