@@ -18,7 +18,7 @@ HEADINGS = "Held back", "Examples", "Right before", "Right now"
 _HELD_BACK = 4  # One in this many.
 _SHORTEST_TO_CUT = 12 * FRAMES_PER_SECOND
 _DOUBT = 0.5
-_TOLERATED_LOSS = 0.1
+_TOLERATED_LOSS = 0.05
 
 
 class Change(NamedTuple):
