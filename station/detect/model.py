@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 
 from station.detect.bundle import CONTEXT_FILE, DEFAULT_FOLDER, FRAME_FILE, VERIFIER_FILE, read_bundle
+from station.detect.runtime import open_session
 from station.errors import StationError
 from station.features.columns import COLUMNS, FeatureSettings
 from station.protocol.labels import matching_labels
@@ -105,9 +106,9 @@ class Model:
             labels=labels,
             features=FeatureSettings(**manifest["features"]),
             window=manifest["window"],
-            frame=_session(files[FRAME_FILE]),
-            context=Context(_session(files[CONTEXT_FILE]), **manifest["context"]) if manifest["context"] else None,
-            verifier=Verifier(_session(files[VERIFIER_FILE]), **verifier) if verifier else None,
+            frame=open_session(files[FRAME_FILE]),
+            context=Context(open_session(files[CONTEXT_FILE]), **manifest["context"]) if manifest["context"] else None,
+            verifier=Verifier(open_session(files[VERIFIER_FILE]), **verifier) if verifier else None,
             thresholds={label: manifest["thresholds"][label] for label in labels},
             bands_hz={label: tuple(manifest["bands_hz"][label]) for label in labels},
             best_frames=manifest["best_frames"],
@@ -151,12 +152,3 @@ def _checked(model: Model) -> Model:
     if scores.shape != (step, len(model.labels)):
         raise ValueError(f"its scores have the shape {scores.shape}, for {len(model.labels)} labels")
     return model
-
-
-def _session(content: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    # The default is a spinning thread on every core, which drains a battery.
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.enable_mem_pattern = False  # It keeps a plan for every batch size that it has seen.
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from station.audio.resample import resample
+from station.detect.runtime import open_session
 
 MODEL = Path(__file__).with_name("speech_model") / "silero_vad.onnx"
 RATE = 16_000
@@ -45,7 +46,4 @@ def _over_steps(values: NDArray[np.floating]) -> NDArray[np.floating]:
 
 @cache
 def _session() -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.enable_mem_pattern = options.enable_cpu_mem_arena = False  # It runs a few times a night.
-    return onnxruntime.InferenceSession(MODEL, options, ["CPUExecutionProvider"])
+    return open_session(MODEL.read_bytes(), seldom_used=True)

@@ -4,7 +4,6 @@ import errno
 import fnmatch
 import hashlib
 import itertools
-import json
 import logging
 import os
 import stat
@@ -20,6 +19,7 @@ from station.errors import StationError
 from station.protocol.records import Detected
 from station.replay.formats import FORMATS, Layout
 from station.replay.inputs import Input, fingerprint, result_name, short_hash
+from station.replay.ledger_file import add_entries, read_entries
 from station.replay.listen import Result
 from station.spreadsheet import BYTE_ORDER_MARK
 
@@ -151,26 +151,13 @@ class Folder:
     @contextmanager
     def opened(self) -> Iterator[Sink]:
         with _alone(self._folder, self._folder / f"{LEDGER}.lock"):
-            self._read_ledger()
+            for name, sound, content, done in read_entries(self._folder / LEDGER, LEDGER_VERSION, fields=4):
+                self._entries[name].append((sound, content, done))
             for parent, _, names in os.walk(self._folder):
                 for name in fnmatch.filter(names, DRAFTS):  # left by a replay that was killed
                     with suppress(OSError):
                         Path(parent, name).unlink()
             yield self._result
-
-    def _read_ledger(self) -> None:
-        with (self._folder / LEDGER).open("a+b") as ledger:
-            ledger.seek(0)
-            line = b"\n"
-            for line in ledger:
-                with suppress(ValueError, TypeError):  # A line cut short by a power cut only costs a second pass.
-                    version, name, *entry = json.loads(line)
-                    if version > LEDGER_VERSION:
-                        raise StationError(f"{self._folder} was written by a newer release. Upgrade, or use another.")
-                    sound, content, done = entry
-                    self._entries[name].append((sound, content, done))
-            if not line.endswith(b"\n"):
-                ledger.write(b"\n")
 
     def claim(self, recording: Input) -> bool:
         """Reserve a name for the recording's result. False if that is already there, made in the same way."""
@@ -221,9 +208,8 @@ class Folder:
             stream.close()
             if not writer.used:
                 return draft.unlink()
-            entry = [LEDGER_VERSION, name, sound, _content(draft), None if result.fault else done]
-            with (self._folder / LEDGER).open("a") as ledger:
-                ledger.write(json.dumps(entry) + "\n")
+            entry = name, sound, _content(draft), None if result.fault else done
+            add_entries(self._folder / LEDGER, LEDGER_VERSION, [entry])
 
 
 def _content(path: Path) -> str:

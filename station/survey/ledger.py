@@ -1,16 +1,14 @@
 """Which recordings a survey has heard already, so that running it again hears only what is new."""
 
-import json
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
 from station.centre.database.tables import passes
-from station.errors import StationError
 from station.replay.inputs import short_hash
+from station.replay.ledger_file import add_entries, read_entries
 
 FILE = ".station-survey"
 VERSION = 1
@@ -47,16 +45,10 @@ class Ledger:
             stored = set(connection.scalars(select(passes.c.replay).where(passes.c.held >= passes.c.records)))
         self._stored: dict[tuple[str, str], FileState | None] = {}
         self._by_sound: dict[str, list[Hearing]] = defaultdict(list)
-        with self._path.open("a+b") as lines:
-            lines.seek(0)
-            for line in lines:
-                with suppress(ValueError, TypeError):  # A line cut short by a power cut only costs a second hearing.
-                    version, file, *rest = json.loads(line)
-                    if version > VERSION:
-                        raise StationError(f"{folder} was written by a newer release. Upgrade anuran-station.")
-                    hearing = Hearing(FileState(*file), *rest)
-                    self._stored[hearing.file[:2]] = hearing.file if hearing.replay in stored else None
-                    self._by_sound[hearing.sound].append(hearing)
+        for file, *rest in read_entries(self._path, VERSION, len(Hearing._fields)):
+            hearing = Hearing(FileState(*file), *rest)
+            self._stored[hearing.file[:2]] = hearing.file if hearing.replay in stored else None
+            self._by_sound[hearing.sound].append(hearing)
 
     def has(self, file: FileState) -> bool:
         return self._stored.get(file[:2]) == file
@@ -77,5 +69,4 @@ class Ledger:
         return hearing
 
     def write(self, hearings: list[Hearing]) -> None:
-        with self._path.open("a", encoding="utf-8") as lines:
-            lines.writelines(f"\n{json.dumps([VERSION, *hearing])}" for hearing in hearings)
+        add_entries(self._path, VERSION, hearings)

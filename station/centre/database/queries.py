@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
+from station.centre.analysis.evidence import Site
 from station.centre.database import tables
 from station.centre.database.tables import deployments, excerpts, records, reviews
 from station.centre.ingest.places import HAS_LISTENED, parse_list
@@ -59,16 +60,6 @@ class Station:
     sites: list[str]
     model: str | None
     update: Update | None
-
-
-@dataclass
-class Site:
-    id: int
-    name: str
-    station: str
-    latitude: float | None
-    longitude: float | None
-    timezone: str | None
 
 
 @dataclass
