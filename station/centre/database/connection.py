@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -14,10 +14,9 @@ from filelock import FileLock, Timeout
 from sqlalchemy import (
     URL,
     Connection,
+    Dialect,
     Engine,
     Table,
-    TextClause,
-    bindparam,
     create_engine,
     event,
     func,
@@ -145,12 +144,14 @@ def insert_many(connection: Connection, table: Table, columns: list[str], rows: 
 def upsert(connection: Connection, table: Table, rows: list[dict[str, Any]], *, adding: bool = False) -> None:
     """Insert the rows, or write them over those with the same key: by sum if `adding`, but `best` by maximum."""
     if rows:
-        connection.execute(_upsert_statement(table, adding), rows)
+        statement, columns = _upsert_statement(table, adding, connection.dialect)
+        values = [tuple([bind(row[name]) if bind else row[name] for name, bind in columns]) for row in rows]
+        connection.exec_driver_sql(statement, values)
 
 
-@cache
-def _upsert_statement(table: Table, adding: bool) -> TextClause:
-    """As text, because SQLAlchemy compiles its own upsert anew each time, at a millisecond or more."""
+@lru_cache(maxsize=64)
+def _upsert_statement(table: Table, adding: bool, dialect: Dialect) -> tuple[str, list[tuple[str, Any]]]:
+    """The driver's text, and what prepares each column's value. SQLAlchemy would compile its own anew each time."""
     names, keys = table.columns.keys(), table.primary_key.columns.keys()
 
     def change(name: str) -> str:
@@ -159,11 +160,12 @@ def _upsert_statement(table: Table, adding: bool) -> TextClause:
             return f"CASE WHEN {old} > {new} THEN {old} ELSE {new} END"
         return f"{old} + {new}" if adding else new
 
-    return text(
-        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(f':{name}' for name in names)}) "
-        f"ON CONFLICT ({', '.join(keys)}) "
+    marks = ", ".join(["?" if dialect.name == "sqlite" else "%s"] * len(names))
+    statement = (
+        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks}) ON CONFLICT ({', '.join(keys)}) "
         f"DO UPDATE SET {', '.join(f'{name} = {change(name)}' for name in names if name not in keys)}"
-    ).bindparams(*(bindparam(column.name, type_=column.type) for column in table.columns))
+    )
+    return statement, [(c.name, c.type.dialect_impl(dialect).bind_processor(dialect)) for c in table.columns]
 
 
 def _url(address: str) -> URL:

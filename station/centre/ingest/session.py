@@ -11,7 +11,7 @@ from station.protocol import topics
 from station.protocol.receipts import Probe
 
 # Fewer than the broker sends ahead, so that it can go on sending during a commit.
-BATCH_MESSAGES = 600
+BATCH_MESSAGES = 800
 BATCH_SECONDS = 0.5
 PROBE_EVERY_SECONDS = 60
 PROBE_AGAIN_SECONDS = 2
