@@ -6,8 +6,12 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from station.audio.inputs.ring import CLOSE_DEADLINE, AudioInput, Ring, monotonic
 from station.errors import StationError
@@ -25,6 +29,8 @@ MAX_STARTS = 1000  # PortAudio leaks 12 kB at each, which would be 500 MB a day 
 USUAL_RATES = (48000, 44100, 32000, 16000)
 MAX_REAL_CHANNELS = 8  # A sound server claims 32 or more, whatever is behind it.
 HOST_BUFFER_MS = 500
+THRIFTY_BLOCK_MS = 200  # From here up, a second channel is a good part of the station's cost.
+SAMPLE_MS = 100
 
 
 class PortAudioFailed(StationError):
@@ -61,6 +67,19 @@ def choose_input(wanted: str, devices: list[dict[str, Any]]) -> dict[str, Any]:
     )
 
 
+def _gives_one_channel_twice(sounddevice: Any, device: int) -> bool | None:
+    """As a sound server or ALSA's default device does for a mono microphone. None if no sound came to tell by."""
+    blocks: SimpleQueue[NDArray[np.float32]] = SimpleQueue()
+    options = {"samplerate": USUAL_RATES[0], "channels": 2, "blocksize": USUAL_RATES[0] * SAMPLE_MS // 1000}
+    with (
+        suppress(sounddevice.PortAudioError, Empty),
+        sounddevice.InputStream(device=device, callback=lambda frames, *_: blocks.put(frames.copy()), **options),
+    ):
+        frames = blocks.get(timeout=STALL_SECONDS)
+        return np.array_equal(*frames.T) if np.ptp(frames) else None
+    return None
+
+
 class Microphone(AudioInput):
     """One thread makes every PortAudio call, so that a call that hangs holds up nothing else."""
 
@@ -72,6 +91,7 @@ class Microphone(AudioInput):
         self._name, self._block_ms, self._rate, self._channel = name, block_ms, rate, channel
         self._deadline = math.inf  # of the PortAudio call in progress
         self._needs_restart = False
+        self._is_mono: bool | None = None  # Unknown again after any fault, since the microphone may be another.
 
     def close(self) -> None:
         if not self.needs_restart:
@@ -159,6 +179,10 @@ class Microphone(AudioInput):
         if (self._channel or 1) > offered:
             raise StationError(f'[audio] channel is {self._channel}, but "{self.device}" has only {offered}.')
         channels = offered if offered <= MAX_REAL_CHANNELS else max(2, self._channel or 0)
+        if offered > MAX_REAL_CHANNELS and not self._channel and self._block_ms >= THRIFTY_BLOCK_MS:
+            if self._is_mono is None or self.fault:
+                self._is_mono = _gives_one_channel_twice(sounddevice, device["index"])
+            channels = 1 if self._is_mono else 2
 
         # PortAudio's four periods would overrun after 30 ms without the interpreter lock, and a longer
         # latency alone would make the periods longer, and so deliver the blocks in bursts.

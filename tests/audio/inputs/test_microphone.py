@@ -1,5 +1,6 @@
 """The choice of a device, and faults that only a stand-in for PortAudio can stage. test_run.py has the real one."""
 
+import subprocess
 import sys
 import threading
 from ctypes.util import find_library
@@ -7,11 +8,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soundfile
 
 from station.audio.inputs import microphone as capture
 from station.audio.inputs.microphone import Microphone, choose_input
 from station.errors import StationError
 from tests.support import missing
+from tests.support.microphone import VirtualMicrophone
 from tests.support.mosquitto import until
 
 
@@ -148,3 +151,21 @@ def test_a_portaudio_that_fails_as_it_is_imported_is_reported_and_tried_again(ca
     assert "Unanticipated host error" in until(lambda: microphone.condition[1])
     until(lambda: sys.modules.setdefault("sounddevice", card) and card.streams)
     microphone.close()
+
+
+@pytest.mark.parametrize(("sides", "opened"), [(1, 1), (2, 2)])
+def test_at_long_blocks_a_sound_server_is_asked_for_a_second_channel_only_if_there_is_one(sides, opened, tmp_path):
+    noise = np.random.default_rng(0).uniform(-0.1, 0.1, (20 * 48000, sides))
+    soundfile.write(tmp_path / "noise.wav", noise, 48000)
+    script = """
+from station.audio.inputs.microphone import Microphone
+microphone = Microphone(block_ms=200)
+microphone.start()
+while not microphone.samples:
+    microphone.read(1)
+print(microphone.samples // microphone.ring.rate)
+microphone.close()
+"""
+    with VirtualMicrophone(channels=sides) as virtual:
+        virtual.play(tmp_path / "noise.wav")
+        assert int(subprocess.check_output([sys.executable, "-c", script], env=virtual.environment)) == opened
