@@ -34,6 +34,7 @@ class Review:
     """A person's word on the call in an `excerpt` or, without one, on a whole night.
 
     `heard` is the species that they heard in place of a rejected `label`. `score` and `peak_hz` are the call's.
+    `positive` counts the clips that a rejected night had at the time.
     """
 
     id: int
@@ -46,6 +47,7 @@ class Review:
     heard: str | None = None
     score: float | None = None
     peak_hz: int | None = None
+    positive: int | None = None
 
     @property
     def species(self) -> str:
@@ -136,6 +138,14 @@ class NightEvidence:
     @property
     def clips(self) -> int:
         return sum(effort.clips for effort in self.efforts)
+
+    @property
+    def positive(self) -> int:
+        return min(sum(self.bands), self.clips)
+
+    def has_outgrown(self, review: Review) -> bool:
+        """A rejection cannot speak for detections that came after it."""
+        return review.positive is not None and self.positive > review.positive
 
     @property
     def pitch(self) -> int | None:

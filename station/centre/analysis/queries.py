@@ -116,9 +116,8 @@ def read_reviews(connection: Connection, which: ColumnElement[bool]) -> dict[int
         site, night_now, score, peak_hz = row[:4]
         key, time = (site, row.excerpt, row.label, night_now), datetime.fromtimestamp(row.time, UTC)
         newest.pop(key, None)
-        newest[key] = Review(
-            row.id, row.label, night_now, row.verdict, row.reviewer, time, row.excerpt, row.heard, score, peak_hz
-        )
+        details = row.excerpt, row.heard, score, peak_hz, row.positive
+        newest[key] = Review(row.id, row.label, night_now, row.verdict, row.reviewer, time, *details)
     found = defaultdict(list)
     for (site, *_), review in newest.items():
         found[site].append(review)

@@ -81,7 +81,7 @@ def judge_nights(species: str, nights: Mapping[date, NightEvidence]) -> list[Nig
         if one.reviews
         for mistake in _mistakes(species, night, one, _convincing(one, chances[night]))
     ]
-    confirmed = {night: one for night, one in nights.items() if one.reviews and _is_confirmed(species, one.reviews)}
+    confirmed = {night: one for night, one in nights.items() if one.reviews and _is_confirmed(species, one)}
     convincing = {night: one for night, one in nights.items() if _convincing(one, chances[night])}
     doubts = {}
     # One frog's chorus can pass for another's, until someone has heard the two together at this site.
@@ -106,18 +106,20 @@ def _convincing(evidence: NightEvidence, chance: float) -> bool:
 def _judge(species: str, night: date, evidence: NightEvidence, chance: float, doubt: str | None) -> Night:
     """`doubt` is why a night that is strong enough to be calling must wait for a listen."""
     efforts, clips = evidence.efforts, evidence.clips
-    seconds, positive = sum(effort.seconds for effort in efforts), min(sum(evidence.bands), clips)
+    seconds, positive = sum(effort.seconds for effort in efforts), evidence.positive
     convincing = _convincing(evidence, chance)
-    review = _decision(species, evidence.reviews)
+    review = _decision(species, evidence)
     heard = [one for one in evidence.reviews if one.excerpt and one.species == species]
     following = None if review else _next_to_hear(evidence, heard, convincing)
     found = wording.found(positive, clips, evidence.calls, evidence.best) if evidence.labels else ""
     verdict: Verdict
     if review:
-        verdict = "confirmed" if _is_confirmed(species, evidence.reviews) else "rejected"
+        verdict = "confirmed" if _is_confirmed(species, evidence) else "rejected"
         reason = wording.reviewed(review, verdict)
     elif not evidence.labels:
         verdict, reason = "quiet", f"Nothing was detected in {wording.duration(seconds)} of listening."
+    elif outgrown := next(filter(evidence.has_outgrown, evidence.reviews), None):
+        verdict, reason = "possible", f"{found}, but {wording.outgrown(outgrown)}."
     elif heard and not following and _all_rejected(evidence, heard, convincing):
         verdict, review, reason = "rejected", heard[-1], wording.calls_rejected(heard)
     elif doubt:
@@ -150,16 +152,16 @@ def _judge(species: str, night: date, evidence: NightEvidence, chance: float, do
     )
 
 
-def _decision(species: str, reviews: list[Review]) -> Review | None:
+def _decision(species: str, evidence: NightEvidence) -> Review | None:
     """The newest review that settles a night alone: of the whole night, or of a call that was this species."""
-    for review in reversed(reviews):
+    for review in reversed(evidence.reviews):
         if review.heard == species or review.verdict == "confirmed" or review.excerpt is None:
-            return review
+            return None if evidence.has_outgrown(review) else review
     return None
 
 
-def _is_confirmed(species: str, reviews: list[Review]) -> bool:
-    decision = _decision(species, reviews)
+def _is_confirmed(species: str, evidence: NightEvidence) -> bool:
+    decision = _decision(species, evidence)
     return decision is not None and (decision.verdict == "confirmed" or decision.heard == species)
 
 
@@ -187,7 +189,7 @@ def _all_rejected(evidence: NightEvidence, heard: list[Review], convincing: bool
 
 def _mistakes(species: str, night: date, evidence: NightEvidence, convincing: bool) -> Iterable[Mistake]:
     rejected = [one for one in evidence.reviews if one.verdict == "rejected" and one.species == species]
-    present = _is_confirmed(species, evidence.reviews)
+    present = _is_confirmed(species, evidence)
     clips = max(evidence.clips, 1)
     for review in rejected:
         if not present:

@@ -42,6 +42,11 @@ def like_rejected(rejected: date, night: date) -> str:
     return f"it could be the sound that was rejected here {where}, so it needs a listen"
 
 
+def outgrown(review: Review) -> str:
+    then = count(review.positive or 0, "positive clip")
+    return f"{review.reviewer or 'someone'} rejected this night when it had {then}, so it needs another listen"
+
+
 def reviewed(review: Review, verdict: str) -> str:
     who, when = review.reviewer or "Someone", day(review.time)
     if review.excerpt is None:

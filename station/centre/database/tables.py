@@ -245,6 +245,7 @@ reviews = Table(
     *_optional(Date, "night"),
     *_required(Text, "label", "verdict", "reviewer"),
     *_optional(Text, "heard"),
+    *_optional(Integer, "positive"),
     *_required(Double, "time"),
     sqlite_autoincrement=True,
 )

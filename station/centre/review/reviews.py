@@ -72,9 +72,10 @@ def review_night(
         labels = connection.scalars(select(reviews.c.label).filter_by(**key))
         theirs = reviews.c.label.in_([label for label in labels if species_of(label) == species])
         return _apply(connection, before, reviews.delete().filter_by(**key).where(theirs))
-    if all(one.night != night for one in before.species[species].nights):
+    if not (judged := next((one for one in before.species[species].nights if one.night == night), None)):
         raise NotFound(f"{site} did not listen for {species} on the night of {night}.")
-    return _record(connection, before, key | {"label": species, "verdict": verdict}, reviewer)
+    row = {"label": species, "verdict": verdict, "positive": judged.positive if verdict == "rejected" else None}
+    return _record(connection, before, key | row, reviewer)
 
 
 def undo_review(connection: Connection, review: int) -> Outcome:

@@ -62,6 +62,16 @@ def test_without_excerpts_a_rejected_night_is_known_by_its_calls_pitch(opened):
     assert pond.verdicts() == ["rejected", "possible", "calling"]
 
 
+def test_calls_that_arrive_after_a_night_was_rejected_open_it_again(opened):
+    pond = Pond(opened).nights(FAINT)
+    pond.ask(review_night, "pond", MIDWIFE, april(1), "rejected", "Ana")
+    (night,) = pond.night(april(1), CLEAR).found().nights
+    assert night.verdict == "possible" and night.next_excerpt
+    assert "Ana rejected this night when it had 1 positive clip, so" in night.reason
+    pond.ask(review_night, "pond", MIDWIFE, april(1), "rejected", "Ana")
+    assert pond.verdicts() == ["rejected"]
+
+
 def test_without_a_pitch_a_night_follows_the_nearest_that_was_heard(survey):
     pond = Pond(survey).nights(*[CLEAR] * 5, sound=False, peak_hz=None)
     pond.ask(review_night, "pond", MIDWIFE, april(1), "rejected", "Ana")

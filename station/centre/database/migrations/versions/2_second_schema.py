@@ -206,6 +206,7 @@ def _create_tables() -> None:
         *_optional(Date, "night"),
         *_required(Text, "label", "verdict", "reviewer"),
         *_optional(Text, "heard"),
+        *_optional(Integer, "positive"),
         *_required(Double, "time"),
         sqlite_autoincrement=True,
     )
