@@ -22,8 +22,6 @@ LONGEST_CALL = 3 * FRAMES_PER_SECOND
 CANDIDATE_SCORE = 0.3
 """With a verifier, a run of frames from this score up is put to it."""
 _BEST = 5  # A call's score is the mean of this many of its best frames.
-CALL_DEPTH_DB = 16
-"""A call starts and ends this far under its loudest frame."""
 _POSSIBLE_SCORE = 0.08  # A frame under this score is no part of a call, however loud.
 _HISTORY = 512  # Frames whose levels are kept: more than a call and the gap after it.
 _STANDS_OUT_DB = 10  # A louder band is taken for the peak only while it also rises this far over its background.
@@ -33,6 +31,7 @@ _RUN = np.dtype(
     [
         ("label", np.int64),
         ("threshold", np.float64),
+        ("depth_db", np.float64),
         ("first_band", np.int64),
         ("end_band", np.int64),
         ("free_from", np.int64),
@@ -75,7 +74,7 @@ class CallFinder:
         bands = np.minimum(self._centres.searchsorted([model.bands_hz[name] for name in model.labels]), BANDS - 1)
         self._bands = bands = bands + np.array([0, 1])
         self._runs = runs = np.zeros(len(labels), _RUN)
-        runs["label"] = labels
+        runs["label"], runs["depth_db"] = labels, model.call_depth_db
         runs["threshold"] = CANDIDATE_SCORE if model.verifier else [model.thresholds[model.labels[i]] for i in labels]
         runs["first_band"], runs["end_band"] = bands[list(labels)].T
         self._best = np.zeros((len(labels), _BEST), np.float32)
@@ -131,7 +130,7 @@ def _sharpen(run: Any, levels: Floats, background: Floats) -> None:
     peak = -np.inf
     for frame in range(run.start, run.end):
         peak = max(peak, levels[frame % _HISTORY])
-    edge = max(peak - CALL_DEPTH_DB, _loudest(run, background) + _STANDS_OUT_DB)
+    edge = max(peak - run.depth_db, _loudest(run, background) + _STANDS_OUT_DB)
     if run.chorus or not peak > edge + 3:
         return
     # Cutting off more than a gap would drop a fainter call, and make the record come late for its end.

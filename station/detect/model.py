@@ -54,6 +54,8 @@ class Model:
     thresholds: Mapping[str, float]
     bands_hz: Mapping[str, tuple[float, float]]
     best_frames: int
+    call_depth_db: float
+    """A call starts and ends this far under its loudest frame."""
     false_clip_rate: float | None
     """The share of background clips that get any label, or None where too few were at hand to tell."""
     false_rates: Mapping[str, float] | None
@@ -112,6 +114,7 @@ class Model:
             thresholds={label: manifest["thresholds"][label] for label in labels},
             bands_hz={label: tuple(manifest["bands_hz"][label]) for label in labels},
             best_frames=manifest["best_frames"],
+            call_depth_db=float(manifest.get("call_depth_db", 16)),  # Format 1 does not say.
             false_clip_rate=rate,
             # Format 1 knows only the rate of all labels together, which no one label can exceed.
             false_rates=manifest.get("false_rates", None if rate is None else dict.fromkeys(labels, rate)),

@@ -20,6 +20,7 @@ _SETTLED_FRAMES = 120 * FRAMES_PER_SECOND  # For this long after a sure call, it
 _LONGEST_PAUSE = 5 * FRAMES_PER_SECOND  # as long as its calls keep coming.
 _SUPPORT_FRAMES = 10 * FRAMES_PER_SECOND
 _SUPPORT_WEIGHT, _WEAKEST_SUPPORT = 0.6, -1.0
+_CLEAR_DB = 20, 35  # Between these, a short call earns from none to all of one logit.
 _WIDEST_LOGIT = 9.0
 
 
@@ -28,13 +29,19 @@ def _logit(score: float) -> float:
 
 
 def calibrated(verifier: Verifier, label: str, evidence: float) -> float:
-    """The score, from the mean of the context model's and the verifier's logits and any support."""
+    """The score, from the mean of the context model's and the verifier's logits and what adds to it."""
     return 0.5 + 0.5 * math.tanh((verifier.slope * evidence + verifier.offsets[label]) / 2)
 
 
 def support(earlier: float) -> float:
     """Frogs repeat themselves more than false alarms do, so the best run of the last 10 s adds to a run's evidence."""
     return _SUPPORT_WEIGHT * max(min(earlier, _SURE_LOGIT) - _WEAKEST_SUPPORT, 0)
+
+
+def _clarity(run: Candidate) -> float:
+    """A single note gives the networks little to go on, but they are seldom wrong about one that is near and clear."""
+    least, most = _CLEAR_DB
+    return min(max((run.snr_db - least) / (most - least), 0), 1) if run.end - run.start < FRAMES_PER_SECOND else 0
 
 
 @dataclass
@@ -107,6 +114,7 @@ class CallVerifier:
             evidence = (evidence + float(self._network.logits(run.start, run.end)[:, label].max())) / 2
             if evidence >= _SURE_LOGIT:
                 self._last_sure[label] = run.end
+        evidence += _clarity(run)
         earlier = max((logit for end, logit in recent if end <= run.start), default=-math.inf)
         recent.append((run.end, evidence))
         return calibrated(self._verifier, self._model.labels[label], evidence + support(earlier))

@@ -17,8 +17,8 @@ from station.training.data.sources import Source
 Doubles = NDArray[np.float64]
 
 THRESHOLD = 0.9
-FALSE_RATE = CLIP_SECONDS / (12 * 3600)
-"""Each label's scores are scaled so that this share of background clips reach THRESHOLD: one in 12 hours."""
+FALSE_RATE = CLIP_SECONDS / (24 * 3600)
+"""Each label's scores are scaled so that this share of background clips reach THRESHOLD: one in 24 hours."""
 _HELD_OUT_SHARE = 0.15
 _SPEEDS = (1, 0.8, 1.25, 0.6)
 _FEWEST_CLIPS = 30
@@ -26,7 +26,7 @@ _TAIL_SHARE, _OWN_TAIL_SHARE = 0.003, 0.01
 # What a small sample is drawn towards, and how many clips and tail values weigh as much as that does.
 _USUAL_START, _USUAL_CLIPS = 1.0, 100
 _USUAL_SPREAD, _USUAL_VALUES = 0.9, 30
-_GREATEST_EXCESS = 2  # One odd bird must not make every label deaf.
+_GREATEST_EXCESS = 2  # One odd bird must not make a label deaf.
 # A label that only the heads have learnt scores low on other animals. Its false rate is as measured without background.
 _ADDED_THRESHOLD, _ADDED_RATE = 0.5, 0.03
 _PLAIN_THRESHOLDS = 0.65, 0.8
@@ -82,16 +82,17 @@ def calibrate(model: Model, backgrounds: Sequence[Source], base: Model | None = 
 def _tails(evidence: Doubles) -> tuple[Doubles, float]:
     """Where each label's tail of false alarms starts, and the evidence over which its share of clips falls by 1/e.
 
-    An hour of background cannot show a rate of one in 12 hours, so the tail is taken to be exponential. Each label has
-    too few false alarms for a tail of its own. It takes that of all together, unless it is plainly worse.
+    An hour of background cannot show a rate of one a day, so the tail is taken to be exponential. Its few highest clips
+    say more about the sample than about the model. So a tail is the usual one, unless it is plainly worse.
     """
     if not len(evidence):
         return np.full(evidence.shape[1], _USUAL_START), _USUAL_SPREAD
     start = np.quantile(evidence, 1 - _TAIL_SHARE)
     excesses = np.minimum(evidence[evidence > start] - start, _GREATEST_EXCESS)
     spread = (excesses.sum() + _USUAL_VALUES * _USUAL_SPREAD) / (len(excesses) + _USUAL_VALUES)
-    starts = np.maximum(np.quantile(evidence, 1 - _OWN_TAIL_SHARE, axis=0), start).clip(0, _GREATEST_EXCESS)
-    return (len(evidence) * starts + _USUAL_CLIPS * _USUAL_START) / (len(evidence) + _USUAL_CLIPS), spread.item()
+    own = np.quantile(evidence, 1 - _OWN_TAIL_SHARE, axis=0).clip(_USUAL_START, _GREATEST_EXCESS)
+    starts = (len(evidence) * own + _USUAL_CLIPS * _USUAL_START) / (len(evidence) + _USUAL_CLIPS)
+    return starts, max(spread.item(), _USUAL_SPREAD)
 
 
 def _described(model: Model, thresholds: Doubles, rates: Doubles | None) -> dict[str, Any]:

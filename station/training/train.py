@@ -71,7 +71,7 @@ def train(recordings: Sequence[Recording], output: Path, options: Options, other
     write_bundle(output, description, files)
     model = Model.load(output)
     write_card(output, model, recordings)
-    for leftover in output.glob("checkpoint-????????.pt"):
+    for leftover in output.glob("checkpoint-????????*.pt"):
         leftover.unlink()
     for line in advice(recordings):
         log.warning(line)

@@ -8,8 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from station.audio.resample import resample
+from station.detect.calls import Candidate
 from station.detect.model import Model
+from station.detect.verifier import CallVerifier
 from station.errors import StationError
+from station.features.columns import COLUMNS
 from tests.support.sounds import detect, nuisance, recording
 
 RATE = 16_000
@@ -99,3 +102,14 @@ def test_a_changed_threshold_changes_its_own_false_rate_alone(model):
 def test_a_wrong_threshold_is_refused(model, thresholds, message):
     with pytest.raises(StationError, match=message):
         model.with_thresholds(thresholds)
+
+
+def test_a_single_note_scores_more_when_it_is_near_and_clear(model):
+    def score(snr_db, frames):
+        verifier = CallVerifier(model)
+        verifier.keep(np.zeros((400, COLUMNS), np.float32))
+        verifier.confirm([Candidate(0, False, 100, 100 + frames, 0.9, 20, snr_db)], 400)
+        return verifier.close_clip([]).best[0]
+
+    assert score(10, 20) == score(20, 20) < score(28, 20) < score(35, 20) == score(60, 20)
+    assert score(10, 200) == score(60, 200)

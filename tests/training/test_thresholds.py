@@ -38,3 +38,8 @@ def test_a_threshold_gives_about_its_false_rate_on_other_clips_from_the_same_tai
     starts, spread = _tails(seen)
     reached = unseen >= starts + spread * np.log(_TAIL_SHARE / FALSE_RATE)
     assert FALSE_RATE / 2 < reached.mean() < 2 * FALSE_RATE
+
+
+def test_a_quiet_sample_of_background_does_not_lower_the_thresholds():
+    usual, quiet = _tails(np.empty((0, 6))), _tails(np.random.default_rng(0).normal(-6, 0.3, (2000, 6)))
+    assert (quiet[0].tolist(), quiet[1]) == (usual[0].tolist(), usual[1])

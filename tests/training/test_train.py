@@ -151,8 +151,9 @@ def test_the_mlp_recipe_needs_no_pytorch(table, tmp_path, monkeypatch):
     assert detect(Model.load(tmp_path / "model"), calling(TRILL, 99))[1][0].labels == (TRILL,)
 
 
-def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path, monkeypatch, caplog):
-    recordings, options = load_dataset(table), Options(steps=3, batch=8, start="none")
+def test_a_training_that_is_interrupted_in_each_stage_resumes_to_the_same_model(table, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(fit, "_STEPS_TO_A_FINISHING_STEP", 1)
+    recordings, options = load_dataset(table), Options(steps=3, batch=4, start="none")
     unbroken = train(recordings, tmp_path / "unbroken", options)
 
     def save_and_stop(path, step, *rest, save=fit._save):
@@ -162,8 +163,9 @@ def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path, monk
 
     monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(fit, "_save", save_and_stop)
-    with pytest.raises(KeyboardInterrupt):
-        train(recordings, tmp_path / "broken", options)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train(recordings, tmp_path / "broken", options)
     with caplog.at_level("INFO", "station"):
         assert train(recordings, tmp_path / "broken", options).id == unbroken.id
     assert "Resuming at step 2" in caplog.text

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from station.detect.calls import CALL_DEPTH_DB, LONGEST_GAP
+from station.detect.calls import LONGEST_GAP
 
 Floats = NDArray[np.float32]
 
 _BAND_DEPTH_DB = 12
+_PICK_DEPTH_DB = 16  # Frames within this of the loud level are surely calls.
 _OVER_NOISE_DB = 7
 _WIDEST_CHORUS_BANDS = 25
 
@@ -61,7 +62,7 @@ def pick_calls(envelope: Floats, band: slice, marked: NDArray[np.bool_] | None =
             call = slice(first + start, first + end)
             calling[call] = end - start >= 3 and (marked is not None or level[call].max() > max(edge + 3, noise + 5))
     loud = _loud(level[candidates])
-    return Picks(level, loud, calling, candidates & ~calling & (level > max(noise + 4, loud - 2 * CALL_DEPTH_DB)))
+    return Picks(level, loud, calling, candidates & ~calling & (level > max(noise + 4, loud - 2 * _PICK_DEPTH_DB)))
 
 
 def _loud(level: Floats) -> float:
@@ -69,7 +70,7 @@ def _loud(level: Floats) -> float:
 
 
 def _edge(loud: float, noise: float) -> float:
-    return max(loud - CALL_DEPTH_DB, min(noise + _OVER_NOISE_DB, loud - 4))
+    return max(loud - _PICK_DEPTH_DB, min(noise + _OVER_NOISE_DB, loud - 4))
 
 
 def runs(frames: NDArray[np.bool_]) -> list[tuple[int, int]]:

@@ -72,6 +72,7 @@ def describe(
         "window": window,
         "context": context,
         "best_frames": best_frames,
+        "call_depth_db": 20,
         "thresholds": dict.fromkeys(labels, 0.5),
         "bands_hz": dict.fromkeys(labels, (features.envelope_low, features.envelope_high)),
         "false_clip_rate": None,

@@ -17,16 +17,14 @@ from station.training.data.sources import Source, Sources
 from station.training.data.weak_labels import band_level, runs
 from station.training.synthesis.callers import KINDS, made_up_caller
 from station.training.synthesis.decoys import decoy, log_uniform
+from station.training.synthesis.mixes import USUAL, Mix
 
 Floats = NDArray[np.float32]
 Spectrum = NDArray[np.complex64]
 
 SCENE_FRAMES = 5 * FRAMES_PER_SECOND
-_SPECIES_COUNTS = [0.27, 0.33, 0.22, 0.18]  # How often a scene has none, one, two or three.
 _MALE_COUNTS = [0.8, 0.1, 0.06, 0.04]  # How often a species is one recording, or two to four at once.
-_LONE_SHARE = 0.5  # Of the scenes with one species, those with single calls that are cut out.
 _FAR_SHARE = 0.45  # Of the scenes with calls, those in which they barely stand out of the background.
-_STRANGER_SHARES = 0.45, 0.15  # How often an animal without a label calls: in a scene without calls, and with them.
 _LONGEST_LONE_CALL = 150
 _FAINT_WEIGHT, _PAUSE_WEIGHT = 0.05, 0.5
 _CLIPPED_SHARE = 0.08
@@ -60,8 +58,8 @@ class SceneGenerator:
     Without `invent`, backgrounds stay much as they were recorded, and no made-up sound is added.
     """
 
-    def __init__(self, sources: Sources, seed: int, invent: bool = True) -> None:
-        self.seed, self._invent = seed, invent
+    def __init__(self, sources: Sources, seed: int, invent: bool = True, mix: Mix = USUAL) -> None:
+        self.seed, self._invent, self._mix = seed, invent, mix
         numbered = [replace(source, number=number) for number, source in enumerate(sources.calls + sources.backgrounds)]
         count = len(sources.calls)
         self.sources = sources = replace(sources, calls=numbered[:count], backgrounds=numbered[count:])
@@ -81,17 +79,17 @@ class SceneGenerator:
 
     def scene(self, number: int) -> Scene:
         rng = np.random.default_rng([self.seed, number])
-        labels = self.sources.labels
-        count = min(rng.choice(len(_SPECIES_COUNTS), p=_SPECIES_COUNTS), len(self._called))
-        lone = count == 1 and rng.random() < _LONE_SHARE
+        labels, mix = self.sources.labels, self._mix
+        count = min(rng.choice(len(mix.species_counts), p=mix.species_counts), len(self._called))
+        lone = count == 1 and rng.random() < mix.lone_share
         gain = rng.uniform(-50, -15)
         targets = np.zeros((SCENE_FRAMES, len(labels)), np.float32)
         weights = np.ones_like(targets)
         levels = np.full_like(targets, -200)
         unsure: set[str] = set()
 
-        stranger = self._invent and rng.random() < _STRANGER_SHARES[count > 0]
-        far = (count > 0 or stranger) and rng.random() < _FAR_SHARE
+        stranger = self._invent and rng.random() < mix.stranger_shares[count > 0]
+        far = (count > 0 or stranger) and rng.random() < (mix.lone_far_share if lone else _FAR_SHARE)
         spectrum = np.zeros(self._length // 2 + 1, np.complex64)
         leaders = []
         for rank, name in enumerate(self._called[index] for index in rng.permutation(len(self._called))[:count]):
@@ -127,16 +125,18 @@ class SceneGenerator:
             if (calling := targets[:, column] > 0).any():
                 # A call that the rest of the scene drowns is not asked for.
                 mixed = band_level(rows[calling, ENVELOPE : ENVELOPE + BANDS], self.sources.bands[label])
-                weights[calling, column] = np.clip((levels[calling, column] - mixed + 16) / 8, 0, 1)
+                audible = np.clip((levels[calling, column] - mixed + 16) / 8, 0, 1)
+                weights[calling, column] = audible * (mix.lone_weight if lone else 1)
         return Scene(rows, targets, weights, [*leaders, leader][0])
 
     def _calls(
         self, rng: Generator, source: Source, label: str, level: float, lone: bool, far: bool, faster: float = 1
     ) -> tuple[Spectrum, dict[str, _Voice]]:
         """An excerpt of a source, with its loud calls at the given level."""
-        pitch = np.exp(np.clip(rng.normal(0, 0.1), -0.25, 0.25)) * faster
+        mix = self._mix
+        pitch = np.exp(mix.pitch_spread * np.clip(rng.normal(), -2.5, 2.5)) * faster
         # Warmth quickens a call much more than it raises it, so speed varies further and the pitch is shifted back.
-        speed = pitch * np.exp(rng.normal(0, 0.16)) if rng.random() < 0.5 else pitch
+        speed = pitch * np.exp(rng.normal(0, mix.speed_spread)) if rng.random() < 0.5 else pitch
         length = fft.next_fast_len(int(self._length * speed), real=True)
         speed = length / self._length
         picks = source.picks[label]
@@ -151,7 +151,8 @@ class SceneGenerator:
         band = self.sources.features.band_edges[1:-1][self.sources.bands[label]]
         centre = np.sqrt(band[0] * band[-1])
         spectrum = self._stretched(samples[:length], (pitch - speed) * centre)
-        curve = self._random_curve(rng, 4) - far * rng.uniform(0, 4) * self._hertz / 1000  # Air dulls a far call.
+        curve = self._random_curve(rng, mix.colour_db)
+        curve -= far * rng.uniform(0, 4) * self._hertz / 1000  # Air dulls a far call.
         if len(source.picks) == 1 and rng.random() < 0.35:
             # What else was at the recordist's pond must not become a sign of the species.
             outside = np.maximum(np.log2(band[0] * pitch / self._hertz), np.log2(self._hertz / (band[-1] * pitch)))

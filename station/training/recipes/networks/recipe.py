@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,15 +27,27 @@ from station.training.recipes.networks.losses import SourceLoss, is_absent, labe
 from station.training.recipes.networks.memory import remember
 from station.training.recipes.networks.muon import Muon
 from station.training.recipes.networks.weights import as_bundle, start_from
+from station.training.synthesis.mixes import FINISHING, USUAL, Mix
 from station.training.synthesis.scenes import SCENE_FRAMES, Scene, SceneGenerator
 
 _STEPS, _STEPS_FROM_A_START = 6000, 2000
 _LEARNING_RATE, _WEIGHT_DECAY = 5e-3, 0.1
+_FINISHING_STEPS, _FINISHING_BATCH, _FINISHING_RATE = 450, 16, 1e-3
+_STEPS_TO_A_FINISHING_STEP = 10
 _SOURCE_LOSS_WEIGHT = 0.02
 _REMEMBERED_SCENES = 1600
 _CHECKPOINT_SECONDS = 30
 
 log = logging.getLogger(__name__)
+
+
+class _Stage(NamedTuple):
+    name: str
+    mix: Mix
+    steps: int
+    batch: int
+    rate: float
+    tells_sources: bool
 
 
 class _Scenes(Dataset[Scene]):
@@ -106,23 +118,44 @@ def flushing_denormals() -> Iterator[None]:
 @flushing_denormals()
 def fit(job: Job) -> Trained:
     torch.manual_seed(job.seed)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    generator = SceneGenerator(job.sources, job.seed)
     networks = Networks(len(job.sources.labels))
     if job.start:
         start_from(networks, job.start)
-    source_losses = [SourceLoss(width, generator.leaders) for width in (CONTEXT_WIDTH, VERIFIER_WIDTH)]
+    steps = job.steps or (_STEPS_FROM_A_START if job.start else _STEPS)
+    _train(networks, job, _Stage("training", USUAL, steps, job.batch, _LEARNING_RATE, tells_sources=True))
+    return finish(networks, job, steps)
+
+
+@flushing_denormals()
+def finish(networks: Networks, job: Job, trained_steps: int) -> Trained:
+    """A short, gentle last stage that favours lone and unusual calls."""
+    steps, batch = min(trained_steps // _STEPS_TO_A_FINISHING_STEP, _FINISHING_STEPS), min(job.batch, _FINISHING_BATCH)
+    _train(networks, job, _Stage("finishing", FINISHING, steps, batch, _FINISHING_RATE, tells_sources=False))
+    result = as_bundle(networks, job.sources.labels, job.sources.features)
+    scenes = min(trained_steps, _REMEMBERED_SCENES)
+    result.files[MEMORY_FILE] = remember(networks, job.sources, job.seed, scenes).pack()
+    return result
+
+
+def _train(networks: Networks, job: Job, stage: _Stage) -> None:
+    torch.manual_seed(job.seed)
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    generator = SceneGenerator(job.sources, job.seed, mix=stage.mix)
+    widths = (CONTEXT_WIDTH, VERIFIER_WIDTH) if stage.tells_sources else ()
+    source_losses = [SourceLoss(width, generator.leaders) for width in widths]
     trained = nn.ModuleList([networks, *source_losses]).to(device)
     matrices = [value for name, value in trained.named_parameters() if value.ndim > 1 and "head" not in name]
     others = [value for name, value in trained.named_parameters() if value.ndim == 1 or "head" in name]
     optimisers = [Muon(matrices, 0, _WEIGHT_DECAY), torch.optim.AdamW(others, 0, weight_decay=0.01)]
-    pool = _Pool(generator, job.batch, device)
+    pool = _Pool(generator, stage.batch, device)
     parts: list[Any] = [trained, *optimisers]
 
-    steps = job.steps or (_STEPS_FROM_A_START if job.start else _STEPS)
-    first = _resume(job.checkpoint, parts, pool) if job.checkpoint.exists() else 0
+    steps, checkpoint = stage.steps, job.checkpoint.with_suffix(f".{stage.name}.pt")
+    first = _resume(checkpoint, parts, pool) if checkpoint.exists() else 0
+    if first == steps:
+        return
     saved = time.monotonic()
-    progress = tqdm(pool.batches(first, steps), "training", steps, initial=first, unit=" steps", disable=None)
+    progress = tqdm(pool.batches(first, steps), stage.name, steps, initial=first, unit=" steps", disable=None)
     for step, (slots, batch) in enumerate(progress, first):
         with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
             loss, alarms = _loss(networks, source_losses, *batch)
@@ -131,16 +164,13 @@ def fit(job: Job) -> Trained:
         loss.backward()
         nn.utils.clip_grad_norm_(trained.parameters(), 1.0)
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = _LEARNING_RATE * min((step + 1) / 50, 1.3 * (1 - step / steps), 1)
+            optimiser.param_groups[0]["lr"] = stage.rate * min((step + 1) / 50, 1.3 * (1 - step / steps), 1)
             optimiser.step()
-        if time.monotonic() - saved > _CHECKPOINT_SECONDS:
-            _save(job.checkpoint, step + 1, parts, pool)
+        if time.monotonic() - saved > _CHECKPOINT_SECONDS or step + 1 == steps:
+            _save(checkpoint, step + 1, parts, pool)
             saved = time.monotonic()
             if progress.disable:
-                log.info("Step %d of %d, loss %.3f", step + 1, steps, loss.item())
-    result = as_bundle(networks, job.sources.labels, job.sources.features)
-    result.files[MEMORY_FILE] = remember(networks, job.sources, job.seed, min(steps, _REMEMBERED_SCENES)).pack()
-    return result
+                log.info("%s: step %d of %d, loss %.3f", stage.name.capitalize(), step + 1, steps, loss.item())
 
 
 def _loss(
@@ -153,10 +183,12 @@ def _loss(
     )
     votes = []
     heads = networks.context.head, networks.verifier.head
-    for head, source_loss, values in zip(heads, source_losses, hidden[1:], strict=True):
+    for head, values in zip(heads, hidden[1:], strict=True):
         own, vote = label_loss(head(values), targets, weights)
-        loss = loss + own + _SOURCE_LOSS_WEIGHT * source_loss(values, leaders)
+        loss = loss + own
         votes.append(vote.detach())
+    for source_loss, values in zip(source_losses, hidden[1:], strict=False):
+        loss = loss + _SOURCE_LOSS_WEIGHT * source_loss(values, leaders)
     return loss, (torch.maximum(*votes).sigmoid() * is_absent(targets, weights)).amax(1)
 
 
