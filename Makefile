@@ -15,8 +15,9 @@ PORTABLE := $(addprefix --package station.,replay centre training link fleet sur
 demo: .venv/.demo
 	$(BIN)/station demo $(ARGS)
 
+# Many tests wait for a broker or a browser, so two cores have room for three at once.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
