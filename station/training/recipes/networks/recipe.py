@@ -128,9 +128,16 @@ def fit(job: Job) -> Trained:
 
 @flushing_denormals()
 def finish(networks: Networks, job: Job, trained_steps: int) -> Trained:
-    """A short, gentle last stage that favours lone and unusual calls."""
+    """A short last stage that favours lone and unusual calls.
+
+    The weights end halfway between its start and its end. At its end, labels also take in species that are unknown.
+    """
+    before = [weights.detach().clone() for weights in networks.parameters()]
     steps, batch = min(trained_steps // _STEPS_TO_A_FINISHING_STEP, _FINISHING_STEPS), min(job.batch, _FINISHING_BATCH)
     _train(networks, job, _Stage("finishing", FINISHING, steps, batch, _FINISHING_RATE, tells_sources=False))
+    with torch.no_grad():
+        for weights, earlier in zip(networks.parameters(), before, strict=True):
+            weights.lerp_(earlier.to(weights.device), 0.5)
     result = as_bundle(networks, job.sources.labels, job.sources.features)
     scenes = min(trained_steps, _REMEMBERED_SCENES)
     result.files[MEMORY_FILE] = remember(networks, job.sources, job.seed, scenes).pack()
