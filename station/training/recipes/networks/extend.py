@@ -25,7 +25,7 @@ _STEPS = 1500
 _MOST_SCENES = 1600
 _SCENES_A_STEP, _MOMENTS_A_STEP = 12, 512
 _LEARNING_RATE = 3e-3
-_MEMORY_WEIGHT = 1.0
+_MEMORY_WEIGHT = 6.0
 _HELD_BACK_SHARE = 5  # One remembered moment in this many is kept for judging the result.
 
 
