@@ -32,7 +32,7 @@ def labels_heard(model, data):
 def test_two_recordings_add_a_species_and_keep_the_six(data, tmp_path):
     peepers = [r for r in load_dataset(data / "north-america" / "recordings.csv") if r.labels == (PEEPER,)]
     *own, other = sorted(peepers, key=lambda r: r.fold)
-    options = ["--species", PEEPER, "--extend", "default", "--steps", "150", "--output", str(tmp_path)]
+    options = ["--species", PEEPER, "--extend", "default", "--output", str(tmp_path)]
     done = CliRunner().invoke(main, ["train", *(str(r.path) for r in own), *options])
     model = Model.load(tmp_path)
     assert labels_heard(model, data) == {species: (species,) for species in RECORDINGS}
