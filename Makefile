@@ -10,7 +10,7 @@ TEST_PACKAGES := chromium chromium-driver espeak-ng git libasound2-plugins libpo
 # What ecologists run on their laptops.
 PORTABLE := $(addprefix --package station.,replay centre training link fleet survey)
 
-.PHONY: demo test model lint setup packages
+.PHONY: demo test model lint kernels setup packages
 
 demo: .venv/.demo
 	$(BIN)/station demo $(ARGS)
@@ -23,10 +23,15 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(MAKE) --no-print-directory --jobs 3 types-linux types-win32 types-darwin
+	$(MAKE) --no-print-directory --jobs 3 types-linux types-win32 kernels
 
+# Whatever of ours macOS lacks, Windows lacks too. `make types-darwin` checks that.
 types-%:
 	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$* $(if $(filter linux,$*),,$(PORTABLE))
+
+# Once, where each worker of the tests would otherwise compile them.
+kernels:
+	$(BIN)/python -c 'from station.detect import detector, model; detector.warm_up(model.Model.load())'
 
 setup: packages .venv/.test .venv/axe
 
