@@ -1,5 +1,8 @@
 # Each target sets up all that it needs: Debian packages (through sudo unless you are root) and .venv.
 
+# The tests start hundreds of processes, which would each compile the libraries again.
+unexport PYTHONDONTWRITEBYTECODE
+
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint deploy/constraints.txt
