@@ -123,11 +123,13 @@ def fit(job: Job) -> Trained:
         start_from(networks, job.start)
     steps = job.steps or (_STEPS_FROM_A_START if job.start else _STEPS)
     _train(networks, job, _Stage("training", USUAL, steps, job.batch, _LEARNING_RATE, tells_sources=True))
-    return finish(networks, job, steps)
+    _finish(networks, job, steps)
+    result = as_bundle(networks, job.sources.labels, job.sources.features)
+    result.files[MEMORY_FILE] = remember(networks, job.sources, job.seed, min(steps, _REMEMBERED_SCENES)).pack()
+    return result
 
 
-@flushing_denormals()
-def finish(networks: Networks, job: Job, trained_steps: int) -> Trained:
+def _finish(networks: Networks, job: Job, trained_steps: int) -> None:
     """A short last stage that favours lone and unusual calls.
 
     The weights end halfway between its start and its end. At its end, labels also take in species that are unknown.
@@ -138,10 +140,6 @@ def finish(networks: Networks, job: Job, trained_steps: int) -> Trained:
     with torch.no_grad():
         for weights, earlier in zip(networks.parameters(), before, strict=True):
             weights.lerp_(earlier.to(weights.device), 0.5)
-    result = as_bundle(networks, job.sources.labels, job.sources.features)
-    scenes = min(trained_steps, _REMEMBERED_SCENES)
-    result.files[MEMORY_FILE] = remember(networks, job.sources, job.seed, scenes).pack()
-    return result
 
 
 def _train(networks: Networks, job: Job, stage: _Stage) -> None:
